@@ -26,7 +26,7 @@ def large_input_routes(monkeypatch, caplog):
     monkeypatch.setenv("REGMETRICS_BACKEND", "llvm")
     monkeypatch.setattr(batches, "MIN_LARGE_ROW_COUNT", 1)
     monkeypatch.setattr(batches, "BATCH_ROW_COUNT", 128)
-    monkeypatch.setattr(cache, "_MAX_CACHED_CELLS", 0)
+    monkeypatch.setattr(cache, "_MAX_CACHED_BYTES", 0)
     for limit in ("_MAX_SORTED_ROWS", "_MAX_SELECTED_ROWS"):
         monkeypatch.setattr(order_statistics, limit, 8)
     for limit in ("_MAX_SORTED_ROWS_PER_GROUP", "_MAX_STREAMED_ROWS_PER_GROUP"):

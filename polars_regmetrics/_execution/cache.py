@@ -6,13 +6,16 @@ from pathlib import Path
 lazy from tempfile import TemporaryDirectory
 
 import polars as pl
+import polars.selectors as cs
 
 from polars_regmetrics._core.columns import to_expr
 from polars_regmetrics._execution import backends
 from polars_regmetrics._execution.dataset import Dataset
 from polars_regmetrics._io.sources import TableSource
 
-_MAX_CACHED_CELLS = 2**24
+_MAX_CACHED_BYTES = 2**27
+_MIN_CELL_BYTES = 8
+_SAMPLE_ROW_COUNT = 1000
 _MAX_CACHED_TEXT_BYTES = 2**28
 
 
@@ -39,9 +42,21 @@ def materialize_columns(
         return dataset.with_frame(rows)
     if not source.text_byte_count:
         row_count = source.frame.select(pl.len()).collect().item()
-        if row_count * len(names) > _MAX_CACHED_CELLS:
+        byte_count = row_count * len(names) * _MIN_CELL_BYTES
+        if byte_count <= _MAX_CACHED_BYTES:
+            byte_count += row_count * _estimate_text_bytes(rows)
+        if byte_count > _MAX_CACHED_BYTES:
             return dataset
     return dataset.with_frame(rows.collect())
+
+
+def _estimate_text_bytes(rows: pl.LazyFrame) -> float:
+    """Return the bytes of text and lists in one of `rows`, judged by the first ones."""
+    variable = rows.select(cs.string() | cs.binary() | cs.nested())
+    if not len(variable.collect_schema()):
+        return 0
+    sample = variable.head(_SAMPLE_ROW_COUNT).collect()
+    return sample.estimated_size() / max(sample.height, 1)
 
 
 def materialize_filter(dataset: Dataset, names: Sequence[str]) -> Dataset:

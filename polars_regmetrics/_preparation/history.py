@@ -13,6 +13,7 @@ from polars_regmetrics._core.columns import Frame
 from polars_regmetrics._core.errors import InputError, format_key
 from polars_regmetrics._execution import backends
 from polars_regmetrics._execution.backends.query import ScanQuery
+from polars_regmetrics._execution.backends.streaming import stream_batches
 
 MAX_MATRIX_CELLS = 2**26
 NULL_ACTUAL = -np.inf
@@ -125,8 +126,7 @@ class History:
     def _iterate_batches(self) -> Iterator[pl.DataFrame]:
         if isinstance(self._frame, pl.DataFrame):
             return self._select_rows().collect(engine="in-memory").iter_slices(_BATCH_ROW_COUNT)
-        rows = self._select_rows()
-        return iter(rows.collect_batches(chunk_size=_BATCH_ROW_COUNT, maintain_order=False))
+        return stream_batches(self._select_rows(), _BATCH_ROW_COUNT)
 
     def _write_batch(
         self, series: pl.DataFrame, times: pl.Series, values: Array, batch: pl.DataFrame

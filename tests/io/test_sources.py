@@ -40,7 +40,7 @@ QUESTIONS = {
 @pytest.mark.parametrize("is_held", [True, False], ids=["held", "streamed"])
 def test_every_form_gives_the_same(question, is_held, tmp_path, monkeypatch):
     if not is_held:
-        monkeypatch.setattr(cache, "_MAX_CACHED_CELLS", 0)
+        monkeypatch.setattr(cache, "_MAX_CACHED_BYTES", 0)
         monkeypatch.setattr(cache, "_MAX_CACHED_TEXT_BYTES", 0)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     FRAME.write_csv(path := tmp_path / "data.csv")

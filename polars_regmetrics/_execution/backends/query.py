@@ -78,7 +78,7 @@ class ScanQuery:
             return rows
         if self.join_keys:
             rows = rows.join(
-                parameters.lazy(), on=self.join_keys, nulls_equal=True, build_side="prefer_right"
+                parameters.lazy(), on=self.join_keys, nulls_equal=True, build_side="force_right"
             )
         elif parameters.height == 1:
             rows = rows.with_columns(pl.lit(c[0], c.dtype).alias(c.name) for c in parameters)

@@ -2,11 +2,13 @@
 
 import sys
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import cache
 from importlib.util import find_spec
 
 import polars as pl
+lazy import llvmlite.binding
 
 from polars_regmetrics._core.arrays import Array
 from polars_regmetrics._core.columns import Frame
@@ -66,28 +68,42 @@ def _is_worth_compiling(batches: Batches, pass_count: int) -> bool:
     return is_worth
 
 
-def _open_batches(query: ScanQuery, frame: Frame, pass_count: int, *, is_forced: bool) -> Batches:
-    batches = Batches(query, frame)
-    if not batches.buffer_rows(1):
-        raise UnsupportedScanError
-    if is_forced or _is_worth_compiling(batches, pass_count):
-        return batches
-    raise UnsupportedScanError(batches.query, batches.concat_frames())
+@cache
+def can_execute() -> bool:
+    """Return whether this process may execute the memory that it allocates, as SELinux decides."""
+    try:
+        llvmlite.binding.check_jit_execution()
+    except OSError:
+        return False
+    return True
+
+
+@contextmanager
+def _open_batches(
+    query: ScanQuery, frame: Frame, pass_count: int, *, is_forced: bool
+) -> Iterator[Batches]:
+    with closing(Batches(query, frame)) as batches:
+        if not batches.buffer_rows(1):
+            raise UnsupportedScanError
+        if not (is_forced or _is_worth_compiling(batches, pass_count)):
+            raise UnsupportedScanError(batches.query, batches.concat_frames())
+        if not can_execute():
+            raise UnsupportedScanError
+        yield batches
 
 
 def run_scan(query: ScanQuery, frame: Frame, *, is_forced: bool) -> pl.DataFrame:
     """Return the result of `polars_engine.run_scan`, or raise UnsupportedScanError."""
-    # This comes first, since `aggregation` imports llvmlite.
-    batches = _open_batches(query, frame, 1, is_forced=is_forced)
-    return aggregation.aggregate_groups(batches)
+    with _open_batches(query, frame, 1, is_forced=is_forced) as batches:
+        return aggregation.aggregate_groups(batches)
 
 
 def run_cubes(
     query: ScanQuery, frame: Frame, cubes: Sequence[Cube], *, is_forced: bool
 ) -> list[Array]:
     """Return the result of `polars_engine.run_cubes`, or raise UnsupportedScanError."""
-    batches = _open_batches(query, frame, len(cubes), is_forced=is_forced)
-    return aggregation.aggregate_cubes(batches, cubes)
+    with _open_batches(query, frame, len(cubes), is_forced=is_forced) as batches:
+        return aggregation.aggregate_cubes(batches, cubes)
 
 
 def open_selector(
@@ -96,10 +112,11 @@ def open_selector(
     """Return the selector for the one sum of `query`, or raise UnsupportedScanError."""
     if not (query.keeps_all_rows and query.is_row_separable(frame)):
         raise UnsupportedScanError
-    batches = _open_batches(query, frame, _SELECTION_PASS_COUNT, is_forced=is_forced)
-    return selection.RankSelector(batches, group_keys)
+    with _open_batches(query, frame, _SELECTION_PASS_COUNT, is_forced=is_forced) as batches:
+        return selection.RankSelector(batches, group_keys)
 
 
 def compute_column(expr: pl.Expr, frame: pl.DataFrame) -> pl.Series | None:
     """Return the integer `expr` on a large `frame`, or None where Polars should compute it."""
-    return scan.compute_column(expr, frame) if frame.height >= MIN_LARGE_ROW_COUNT else None
+    is_compiled = frame.height >= MIN_LARGE_ROW_COUNT and can_execute()
+    return scan.compute_column(expr, frame) if is_compiled else None

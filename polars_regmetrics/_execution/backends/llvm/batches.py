@@ -1,7 +1,7 @@
 """A query's rows as batches, and the signature under which its kernels are cached."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
@@ -11,11 +11,13 @@ import polars as pl
 from polars_regmetrics._core.columns import Frame, cache_by_identity, to_expr
 from polars_regmetrics._core.schema import list_root_columns
 from polars_regmetrics._execution.backends.query import ScanQuery, UnsupportedScanError
+from polars_regmetrics._execution.backends.streaming import MAX_BATCH_BYTES, stream_batches
 
 BATCH_ROW_COUNT = 2**19
 MIN_LARGE_ROW_COUNT = 2**21
 """From this size, compiling the expression of a key saves more than it costs."""
 
+_MAX_BUFFERED_BYTES = 2 * MAX_BATCH_BYTES
 _MIN_CHUNK_ROW_COUNT = 2**14
 _SAMPLE_ROW_COUNT = 4096
 
@@ -124,7 +126,7 @@ class Batches:
 
     def __init__(self, query: ScanQuery, frame: Frame) -> None:
         _check_keys(query, frame)
-        self._remaining: Iterator[pl.DataFrame] | None = None
+        self._remaining: Generator[pl.DataFrame] | None = None
         self.query, self._frames = query, list[pl.DataFrame]()
         has_join = query.parameters is not None or query.pre_join_filter is not None
         is_separable = not has_join and query.is_row_separable(frame)
@@ -132,24 +134,32 @@ class Batches:
             self._frames.append(frame)
         else:
             self.query, rows = (_select_columns if is_separable else _select_rows)(query, frame)
-            self._remaining = iter(
-                rows.collect_batches(chunk_size=BATCH_ROW_COUNT, maintain_order=False)
-            )
+            self._remaining = stream_batches(rows, BATCH_ROW_COUNT)
         self.buffer_rows(1)
         self.key_sources = [_find_source(self.query, key) for key in query.keys.values()]
         if self._frames:
             self.signature = QuerySignature(self.query, self._frames[0])
 
     def buffer_rows(self, min_row_count: float) -> int:
-        """Read ahead until `min_row_count` rows are in memory, and return how many are."""
+        """Read ahead until `min_row_count` rows are in memory, and return how many are.
+
+        A stream that fills the buffer first counts as having any number of rows.
+        """
         row_count = sum(frame.height for frame in self._frames)
         while row_count < min_row_count and self._remaining is not None:
+            if sum(frame.estimated_size() for frame in self._frames) >= _MAX_BUFFERED_BYTES:
+                return sys.maxsize
             if (frame := next(self._remaining, None)) is None:
                 self._remaining = None
             else:
                 self._frames.append(frame)
                 row_count += frame.height
         return row_count
+
+    def close(self) -> None:
+        """Stop the stream, if rows remain in it."""
+        if self._remaining is not None:
+            self._remaining.close()
 
     def has_many_groups(self) -> bool:
         """Return whether most of the first rows have distinct keys."""
