@@ -107,7 +107,7 @@ def _compute_bins(
 ) -> pl.DataFrame:
     roles, schema = context.roles, context.schema
     models = [roles.models[each] for each in (name, baseline) if each is not None]
-    columns = [column for model in models for column in model.columns]
+    columns = [column for model in models for column in model.required_columns]
     actual = context.plan_metric(_MEAN_ACTUAL, models[0], columns)
     means = {
         label: context.plan_metric(_MEAN_PREDICTION, model, columns)

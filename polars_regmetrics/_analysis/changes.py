@@ -159,10 +159,10 @@ def _restate_change(
 ) -> list[Any]:
     """Return the exact metric in both periods of a `change` that pseudo-values showed."""
     context = context.with_models({name: context.roles.models[name]}).with_pooled_rows()
-    values, ticks = [], time.ticks.cast(pl.Float64)
+    values = []
     for indices in (change.indices, change.reference_indices):
         runs = np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1)
-        is_inside = pl.any_horizontal(ticks.is_between(*series.get_bounds(run)) for run in runs)
+        is_inside = pl.any_horizontal(time.is_within_ticks(*series.get_bounds(run)) for run in runs)
         period = context.filter_rows(pl.all_horizontal(is_inside, *in_group))
         values.append(evaluate_groups(period, GroupKeys(), {"value": series.metric}, None)["value"])
     return [value.item() for value in values]
@@ -180,9 +180,8 @@ def _test_clusters(
 
     It is 0 where both periods have the same clusters, whose effects then cancel.
     """
-    ticks = time.ticks.cast(pl.Float64)
-    is_inside = ticks.is_between(*series.get_bounds(change.indices))
-    is_reference = ticks.is_between(*series.get_bounds(change.reference_indices))
+    is_inside = time.is_within_ticks(*series.get_bounds(change.indices))
+    is_reference = time.is_within_ticks(*series.get_bounds(change.reference_indices))
     provider = context.provider.filter_rows(pl.all_horizontal(is_inside | is_reference, *in_group))
     assert context.roles.cluster is not None
     keys = group_by_keys(cluster=to_expr(context.roles.cluster), is_inside=is_inside)

@@ -54,16 +54,41 @@ def check_baseline(context: AnalysisContext, metric: Metric, baseline: str | Non
 
 def list_pair(context: AnalysisContext, metric: Metric, name: str, baseline: str) -> list[Model]:
     """Return both models, reduced to their shared levels if `metric` reads every level."""
-    models = [context.roles.models[name], context.roles.models[baseline]]
-    forecasts = [model.columns_by_level for model in models if isinstance(model, QuantileForecast)]
-    if not metric.trace.reads_all_levels or len({tuple(each) for each in forecasts}) < 2:
-        return models
-    if not (levels := sorted(forecasts[0].keys() & forecasts[1].keys())):
+    a, b = context.roles.models[name], context.roles.models[baseline]
+    if (saved := context.roles.saved) and saved.scopes.get(name) != saved.scopes.get(baseline):
+        raise InputError(
+            f'"{name}" and "{baseline}" were saved in separate states of the same rows, which '
+            "cannot be paired. Save both models in one state."
+        )
+    if not (
+        metric.trace.reads_all_levels
+        and isinstance(a, QuantileForecast)
+        and isinstance(b, QuantileForecast)
+    ):
+        return [a, b]
+    if a.columns_by_level.keys().isdisjoint(b.columns_by_level):
         raise InputError(
             f'"{name}" and "{baseline}" share no quantile level, so {metric.name} cannot compare '
             "them. Give both forecasts the same levels."
         )
-    return [QuantileForecast(frozendict({q: columns[q] for q in levels})) for columns in forecasts]
+    return [a.share_levels(b), b.share_levels(a)]
+
+
+def share_narrowest_levels(context: AnalysisContext, metric: Metric) -> AnalysisContext:
+    """Reduce each model as for its comparison with the one that shares the fewest of its levels."""
+    if not metric.trace.reads_all_levels or len(forecasts := context.roles.forecasts) < 2:
+        return context
+    models = dict(context.roles.models)
+    for name, model in forecasts.items():
+        narrowest = min(
+            (other for other in forecasts if other != name),
+            key=lambda other: (
+                len(model.columns_by_level.keys() & forecasts[other].columns_by_level.keys()),
+                -len(forecasts[other].optional_levels),
+            ),
+        )
+        models[name] = list_pair(context, metric, name, narrowest)[0]
+    return context if models == context.roles.models else context.with_models(models)
 
 
 def plan_pair(
@@ -91,7 +116,7 @@ def _plan_pair_counts(
     models = list_pair(context, metric, name, baseline)
     own, other = (context.builder.list_model_columns(metric, model) for model in models)
     return _PairCounts(
-        *(plan_row_counts(context, columns) for columns in (own, other, own + other))
+        *(plan_row_counts(context, name, columns) for columns in (own, other, own + other))
     )
 
 

@@ -13,7 +13,7 @@ from polars_regmetrics._analysis.context import AnalysisContext, resolve_keys
 from polars_regmetrics._core.arrays import build_nullable_series
 from polars_regmetrics._core.columns import Column, Columns
 from polars_regmetrics._core.errors import InputError
-from polars_regmetrics._core.roles import Roles
+from polars_regmetrics._core.roles import QuantileForecast, Roles
 from polars_regmetrics._definition.metric import Metric
 from polars_regmetrics._planner.grouping import Grouping, GroupingSets
 from polars_regmetrics._planner.plan import AggregateRequest
@@ -29,19 +29,44 @@ lazy from polars_regmetrics._inference.intervals import (
 COUNT_COLUMNS = ("n", "n_missing", "n_unpredicted")
 INTERVAL_SUFFIXES = ("", "_lo", "_hi")
 
+_PREFERRED_COVERAGE = 0.9
 
-def list_default_metrics(roles: Roles) -> tuple[str, ...] | Mapping[str, Metric]:
-    """Return the saved metrics, the usual ones that `roles` allow, or wis without a point model."""
+
+def choose_coverage_level(forecasts: Iterable[QuantileForecast]) -> float | None:
+    """Return the central interval nearest to 90% that all rows of `forecasts` have, if any."""
+    by_model = [
+        set(
+            model.select_levels(
+                model.columns_by_level.keys() - model.optional_levels
+            ).central_levels
+        )
+        for model in forecasts
+    ]
+    shared = sorted(set.intersection(*by_model)) if by_model else []
+    return min(shared, key=lambda level: abs(level - _PREFERRED_COVERAGE), default=None)
+
+
+def list_point_metrics(roles: Roles) -> list[str]:
+    """Return the default metrics that score point predictions."""
+    conditions = {"r2": roles.actual is not None, "mase": roles.backtest.has_history}
+    names = ["mae", "rmse", "bias", *(name for name in conditions if conditions[name])]
+    return names if roles.point_columns else []
+
+
+def list_default_metrics(roles: Roles) -> list[str] | Mapping[str, Metric]:
+    """Return the saved metrics, or the usual ones for each type of model in `roles`."""
     if roles.saved:
         return {name: roles.saved.metrics[name] for name in roles.saved.default_names}
-    if not roles.point_columns:
-        return ("wis",)
-    conditions = {
-        "r2": roles.actual is not None,
-        "mase": roles.backtest.has_history,
-        "crps": bool(roles.sample_forecasts),
-    }
-    return ("mae", "rmse", "bias", *(name for name in conditions if conditions[name]))
+    names = list_point_metrics(roles)
+    if roles.sample_forecasts:
+        names.append("crps")
+    if forecasts := list(roles.forecasts.values()):
+        shared = choose_coverage_level(forecasts)
+        levels = {shared} if shared else {choose_coverage_level([each]) for each in forecasts}
+        names += ["wis", *(f"coverage:{level}" for level in sorted(filter(None, levels)))]
+        if roles.backtest.has_history:
+            names.append("scaled_pinball")
+    return names
 
 
 def list_result_columns(
@@ -91,10 +116,16 @@ class RowCountSpecs:
 
 
 def plan_row_counts(
-    context: AnalysisContext, predictions: Sequence[Column], extras: Sequence[Column] = ()
+    context: AnalysisContext,
+    name: str,
+    predictions: Sequence[Column],
+    extras: Sequence[Column] = (),
 ) -> RowCountSpecs:
-    """Return the row counts for a model with the columns `predictions`."""
-    roles, count_rows = context.roles, context.builder.count_rows
+    """Return the row counts for the model `name`, given the columns `predictions`."""
+    roles = context.roles
+    count_rows = partial(
+        context.builder.count_rows, roles.saved.scopes.get(name) if roles.saved else None
+    )
     predicted = count_rows(roles.actual, *predictions)
     # An audit of errors cannot tell a missing prediction from a missing actual.
     with_actual = predicted if roles.actual is None else count_rows(roles.actual)
@@ -126,7 +157,9 @@ def _plan_model(
         for key, column in columns.items()
         if counts_any_null or all(key in other for other in extras)
     ]
-    return planned, plan_row_counts(context, predictions or model.columns, counted_extras)
+    return planned, plan_row_counts(
+        context, name, predictions or model.required_columns, counted_extras
+    )
 
 
 class _Evaluation(NamedTuple):

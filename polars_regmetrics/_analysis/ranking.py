@@ -1,24 +1,35 @@
 """Ranks models by pairwise comparisons, each on the rows that both models predicted."""
 
-from itertools import combinations
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from itertools import chain, combinations
 
 import numpy as np
 import polars as pl
 
 from polars_regmetrics._analysis import estimation
-from polars_regmetrics._analysis.comparison import check_baseline, compute_difference, list_pair
+from polars_regmetrics._analysis.averaging import compute_aggregates, pool_single_steps
+from polars_regmetrics._analysis.comparison import (
+    check_baseline,
+    compute_difference,
+    list_pair,
+    share_narrowest_levels,
+)
 from polars_regmetrics._analysis.context import AnalysisContext, resolve_keys
 from polars_regmetrics._analysis.evaluation import evaluate_groups
 from polars_regmetrics._analysis.sparsity import choose_default_metric
 from polars_regmetrics._core.arrays import Array, build_nullable_series, ignore_float_errors
 from polars_regmetrics._core.columns import Columns
 from polars_regmetrics._core.errors import InputError
+from polars_regmetrics._core.roles import Model
 from polars_regmetrics._definition.metric import Metric
 from polars_regmetrics._definition.naming import resolve_metric
 from polars_regmetrics._inference.best_set import select_best_set
+from polars_regmetrics._inference.formula import evaluate_formula
 from polars_regmetrics._inference.intervals import check_confidence_level
 from polars_regmetrics._planner.grouping import GroupKeys, group_by_columns
 from polars_regmetrics._planner.plan import AggregateRequest
+from polars_regmetrics._planner.planned_rows import PlannedMetric
 from polars_regmetrics._planner.row_expr import InputColumn, RowExpr, build_row_expr
 from polars_regmetrics._planner.specs import Term, build_sum
 from polars_regmetrics._state.aggregate_state import GROUP_INDEX
@@ -57,10 +68,13 @@ def rank_models(
             f"rank_models compares every pair of up to {MAX_RANKED_MODELS} models, and there are "
             f"{len(names):,}. Find the leaders with evaluate, and rank those."
         )
-    table = evaluate_groups(context, grouping, {"value": metric}, None)
+    shared = share_narrowest_levels(context, metric)
+    table = evaluate_groups(shared, grouping, {"value": metric}, None)
     groups = table.gather_every(len(names)).with_row_index(GROUP_INDEX)[[GROUP_INDEX, *key_names]]
     skipped = "n_missing" if context.roles.actual is None else "n_unpredicted"
     partial_names = set(table.filter(pl.col(skipped) > 0)["predicted"])
+    if shared is not context:
+        partial_names = set(names)
     values, p_values = _compare_pairs(context, metric, grouping, partial_names, ci)
     diagonal = np.arange(len(names))
     values[:, diagonal, diagonal] = table["value"].to_numpy().reshape(-1, len(names))
@@ -69,8 +83,10 @@ def rank_models(
     skills = _compute_skills(np.full_like(values, np.nan) if distances is None else distances)
     if baseline is not None:
         skills = skills / skills[:, [names.index(baseline)]]
-    count_wins = _count_series_wins if context.roles.backtest.series else _count_row_wins
-    ranks, win_rates = count_wins(context, metric, grouping, groups)
+    if context.roles.backtest.series:
+        ranks, win_rates = _count_series_wins(context, metric, grouping, groups, partial_names)
+    else:
+        ranks, win_rates = _count_row_wins(context, metric, grouping)
     columns = {"relative_skill": skills, "mean_rank": ranks, "win_rate": win_rates}
     table = table.with_columns(
         *(build_nullable_series(name, array.ravel()) for name, array in columns.items()),
@@ -78,15 +94,33 @@ def rank_models(
         metric=pl.lit(metric.name),
         group=pl.int_range(pl.len()) // len(names),
     )
-    # Values on different rows are not comparable, so those groups are ranked by relative skill.
+    # Values on different rows or levels are not comparable, so relative skill ranks those groups.
     skill, is_scored = pl.col("relative_skill"), pl.col("n") > 0
-    uses_skill = ((pl.col(skipped) > 0) & is_scored).any() & (
+    uses_skill = (((pl.col(skipped) > 0) & is_scored).any() | (shared is not context)) & (
         (skill.is_finite() & (skill > 0)).fill_null(False) | ~is_scored
     ).all()
     loss = pl.when(uses_skill).then(skill).otherwise(metric.to_loss(pl.col("value")))
     table = table.with_columns(rank=compute_rank(loss).over("group"))
     table = table.sort("group", "rank", nulls_last=True, maintain_order=True)
     return keys.rename_keys(table.select(*key_names, *_RESULT_COLUMNS))
+
+
+def _plan_pairs(
+    context: AnalysisContext, metric: Metric, partial_names: set[str]
+) -> dict[tuple[int, int], list[PlannedMetric]]:
+    """Plan each pair of models, by their indices, on the rows and the levels that both have."""
+    pairs = {}
+    for (i, first), (j, second) in combinations(enumerate(context.roles.models), 2):
+        models = list_pair(context, metric, first, second)
+        # Only a model that skips rows restricts the other's, so most pairs share their sums.
+        paired = [
+            column
+            for name, model in zip((first, second), models, strict=True)
+            if name in partial_names
+            for column in context.builder.list_model_columns(metric, model)
+        ]
+        pairs[i, j] = [context.plan_metric(metric, model, paired) for model in models]
+    return pairs
 
 
 def _compare_pairs(
@@ -98,17 +132,7 @@ def _compare_pairs(
 ) -> tuple[Array, Array]:
     """Return by group, model and rival: the model's value on their shared rows, and the p-value."""
     context, dependence = estimation.prepare_inference(context, [metric], grouping)
-    names, builder, pairs = list(context.roles.models), context.builder, {}
-    for (i, first), (j, second) in combinations(enumerate(names), 2):
-        models = list_pair(context, metric, first, second)
-        # Only a model that skips rows restricts the other's, so most pairs share their sums.
-        paired = [
-            column
-            for name, model in zip((first, second), models, strict=True)
-            if name in partial_names
-            for column in builder.list_model_columns(metric, model)
-        ]
-        pairs[i, j] = [context.plan_metric(metric, model, paired) for model in models]
+    names, pairs = context.roles.models, _plan_pairs(context, metric, partial_names)
     sampled, estimates = estimation.sample_contrasts(
         context, dependence, grouping, list(pairs.values())
     )
@@ -133,36 +157,62 @@ def _compute_skills(distances: Array) -> Array:
 
 
 def _count_series_wins(
-    context: AnalysisContext, metric: Metric, grouping: GroupKeys, groups: pl.DataFrame
+    context: AnalysisContext,
+    metric: Metric,
+    grouping: GroupKeys,
+    groups: pl.DataFrame,
+    partial_names: set[str],
 ) -> tuple[Array, Array]:
     """Return by group and model: the mean rank over series, and the share of pairs that it wins."""
     series = group_by_columns(context.roles.backtest.series, "§series").expressions
-    table = evaluate_groups(context, GroupKeys(grouping.expressions | series), {"v": metric}, None)
-    model_count = len(context.roles.models)
-    losses = metric.to_loss(table["v"].round_sig_figs(11).to_numpy().reshape(-1, model_count))
-    indices = np.zeros(len(losses), int)
+    by_series = GroupKeys(grouping.expressions | series)
+    context = pool_single_steps(context, by_series)
+    pairs = _plan_pairs(context, metric, partial_names)
+    own = [context.plan_metric(metric, model) for model in context.roles.models.values()]
+    specs = tuple(spec for planned in chain(own, *pairs.values()) for spec in planned.specs)
+    state = compute_aggregates(context, AggregateRequest(specs, by_series))
+    indices = np.zeros(state.table.height, int)
     if names := grouping.key_names:
-        keys = table.gather_every(model_count)[names]
-        indices = join_new_columns(keys, groups, names)[GROUP_INDEX].to_numpy()
-    totals = np.zeros((3, groups.height, model_count))
-    for model, own in enumerate(losses.T[:, :, None]):
-        is_scored = ~np.isnan(own[:, 0])
-        defeats = (own > losses).sum(axis=1) + ((own == losses).sum(axis=1) - is_scored) / 2
-        pair_counts = ((~np.isnan(losses)).sum(axis=1) - 1) * is_scored
-        for total, terms in zip(totals, (defeats, is_scored, pair_counts), strict=True):
-            total[:, model] = np.bincount(indices, terms, groups.height)
-    return 1 + totals[0] / totals[1], 1 - totals[0] / totals[2]
+        indices = join_new_columns(state.table[names], groups, names)[GROUP_INDEX].to_numpy()
+
+    def compute_losses(planned: PlannedMetric) -> Array:
+        values = pl.Series(evaluate_formula(planned.formula, state.arrays))
+        return np.asarray(metric.to_loss(values.round_sig_figs(11).to_numpy()))
+
+    sum_by_group = partial(np.bincount, indices, minlength=groups.height)
+    counts = {}
+    for key, pair in pairs.items():
+        a, b = map(compute_losses, pair)
+        counts[key] = (
+            sum_by_group(~np.isnan(a) & ~np.isnan(b)),
+            sum_by_group((a > b) + (a == b) / 2),
+        )
+    return _summarize_wins(counts, [sum_by_group(~np.isnan(compute_losses(p))) for p in own])
 
 
-def _plan_row_loss(context: AnalysisContext, metric: Metric, name: str) -> tuple[RowExpr, Term]:
+def _summarize_wins(
+    counts: Mapping[tuple[int, int], tuple[Array, Array]], totals: Sequence[Array]
+) -> tuple[Array, Array]:
+    """Return the mean ranks and the win rates.
+
+    `counts` has each pair's comparisons, and the defeats of its first model. `totals` has the
+    number of units that each model is scored on.
+    """
+    defeats, comparisons = np.zeros((2, len(totals), len(totals[0])))
+    for (i, j), (comparison_count, defeat_count) in counts.items():
+        comparisons[[i, j]] += comparison_count
+        defeats[i] += defeat_count
+        defeats[j] += comparison_count - defeat_count
+    return (1 + defeats / totals).T, (1 - defeats / comparisons).T
+
+
+def _plan_row_loss(context: AnalysisContext, metric: Metric, model: Model) -> tuple[RowExpr, Term]:
     """Return a loss that orders the models on one row as `metric` does, and the row's weight."""
-    builder, model = context.builder, context.roles.models[name]
-    planned = builder.plan_metric(metric, model)
+    planned = context.builder.plan_metric(metric, model)
     terms = planned.list_loss_terms()
     if len(terms) != 1 or not all(isinstance(x, InputColumn) for t in terms for x in t.leaves):
-        return _plan_row_loss(
-            context, resolve_metric("wis" if metric.needs_forecast else "mae"), name
-        )
+        substitute = resolve_metric("wis" if metric.needs_forecast else "mae")
+        return _plan_row_loss(context, substitute, model)
     (term,) = terms
     loss = term.expr if metric.target is None else term.expr.abs()
     loss = loss if metric.trace.loss is None else metric.to_loss(term.expr)
@@ -170,25 +220,23 @@ def _plan_row_loss(context: AnalysisContext, metric: Metric, name: str) -> tuple
 
 
 def _count_row_wins(
-    context: AnalysisContext, metric: Metric, grouping: GroupKeys, groups: pl.DataFrame
+    context: AnalysisContext, metric: Metric, grouping: GroupKeys
 ) -> tuple[Array, Array]:
     """Return the result of `_count_series_wins` over rows."""
     context.require_rows("rank_models")
-    losses = [_plan_row_loss(context, metric, name) for name in context.roles.models]
-    pairs, defeats = {}, {}
-    for (i, (first, own)), (j, (second, other)) in combinations(enumerate(losses), 2):
+    plan_loss, pairs = cache(partial(_plan_row_loss, context, metric)), {}
+    for (i, name), (j, other_name) in combinations(enumerate(context.roles.models), 2):
+        (first, own), (second, other) = map(plan_loss, list_pair(context, metric, name, other_name))
         weights = Term(own.conditions | other.conditions, own.factors)
         a, b = first.expr, second.expr
         defeat = build_row_expr(
             pl.when(a > b).then(1.0).when(a == b).then(0.5).otherwise(0.0), [first, second]
         )
-        pairs[i, j], defeats[i, j] = build_sum(weights), build_sum(weights.with_factors(defeat))
-    weights_by_model = [build_sum(weights) for _, weights in losses]
-    specs = (*weights_by_model, *pairs.values(), *defeats.values())
-    sums = context.provider.get_aggregates(AggregateRequest(specs, grouping)).arrays
-    lost, compared = np.zeros((2, groups.height, len(losses)))
-    for (i, j), spec in pairs.items():
-        compared[:, [i, j]] += sums[spec.key][:, None]
-        lost[:, i] += sums[defeats[i, j].key]
-        lost[:, j] += sums[spec.key] - sums[defeats[i, j].key]
-    return 1 + lost / np.column_stack([sums[s.key] for s in weights_by_model]), 1 - lost / compared
+        pairs[i, j] = build_sum(weights), build_sum(weights.with_factors(defeat))
+    totals = [build_sum(plan_loss(model)[1]) for model in context.roles.models.values()]
+    request = AggregateRequest((*totals, *chain(*pairs.values())), grouping)
+    sums = context.provider.get_aggregates(request).arrays
+    counts = {
+        key: (sums[weight.key], sums[defeats.key]) for key, (weight, defeats) in pairs.items()
+    }
+    return _summarize_wins(counts, [sums[total.key] for total in totals])

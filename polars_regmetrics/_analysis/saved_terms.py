@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
+from typing import Any
 
 from polars_regmetrics._analysis.comparison import list_pair
 from polars_regmetrics._analysis.context import AnalysisContext
@@ -35,8 +36,12 @@ def list_model_inputs(name: str, model: Model) -> dict[str, Column]:
     """Return the columns of the model `name`, by their labels in a state."""
     if isinstance(model, PointPrediction):
         return {f"model {name}": model.point_column}
-    parts = model.columns_by_level if isinstance(model, QuantileForecast) else model.statistics
-    return {f"model/{part} {name}": column for part, column in parts.items()}
+    parts: Mapping[Any, Column | None] = (
+        {**model.columns_by_level, "point": model.point, "presence": model.presence}
+        if isinstance(model, QuantileForecast)
+        else model.statistics
+    )
+    return {f"model/{part} {name}": c for part, c in parts.items() if c is not None}
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,14 +83,16 @@ class SavedTerms:
                 try:
                     reduced = list_pair(context, metric, a, b)
                 except InputError:
-                    continue  # They share no level, so they cannot be compared.
-                if reduced[0] is models[a]:
+                    continue  # They cannot be compared.
+                if reduced == [models[a], models[b]]:
                     yield {(label, a, None): own[a], (label, b, None): own[b]}
-                else:
-                    yield {
-                        (label, a, b): plan(metric, reduced[0]),
-                        (label, b, a): plan(metric, reduced[1]),
-                    }
+                    continue
+                pair: dict[Reference, PlannedMetric] = {
+                    (label, a, b): plan(metric, reduced[0]),
+                    (label, b, a): plan(metric, reduced[1]),
+                }
+                yield pair
+                yield from ({reference: planned} for reference, planned in pair.items())
 
     @cached_property
     def _plans(self) -> list[dict[Reference, PlannedMetric]]:

@@ -7,12 +7,21 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from polars_regmetrics._analysis import assumptions, drift
+from polars_regmetrics._analysis import assumptions
 from polars_regmetrics._analysis.context import AnalysisContext, resolve_keys
 from polars_regmetrics._analysis.saved_terms import SavedTerms
+from polars_regmetrics._binning.time_periods import build_periods
+from polars_regmetrics._binning.time_profile import TimeProfile, to_ticks
 from polars_regmetrics._core.columns import Column, Columns, list_columns, to_expr
-from polars_regmetrics._core.errors import InputError, format_names
-from polars_regmetrics._core.roles import HORIZON, Model, PointPrediction, QuantileForecast, Roles
+from polars_regmetrics._core.errors import InputError, check_number, format_names
+from polars_regmetrics._core.roles import (
+    HISTORY_SCALES,
+    HORIZON,
+    Model,
+    PointPrediction,
+    QuantileForecast,
+    Roles,
+)
 from polars_regmetrics._core.schema import resolve_column, resolve_float
 from polars_regmetrics._definition.metric import REGISTRY, Metric
 from polars_regmetrics._planner.grouping import GroupKeys, group_by_columns
@@ -26,9 +35,13 @@ from polars_regmetrics._planner.specs import (
     build_maximum,
     build_moment,
     build_sum,
+    wrap_input,
 )
 from polars_regmetrics._state import cells
 from polars_regmetrics._state.manifest import Manifest
+
+_TEMPORARY_NAMES = ("§time offset", "§largest actual", "§negated smallest actual")
+_MIN_DAY_MICROSECONDS = 23 * 3600e6
 
 
 def _describe_metric(context: AnalysisContext, metric: Metric) -> dict[str, object]:
@@ -70,8 +83,8 @@ def _describe_model(model: Model) -> str | list[float]:
 
 def _build_time_key(
     context: AnalysisContext, every: str | float | None
-) -> tuple[dict[str, pl.Expr], str | float | None]:
-    """Return the start of each row's period under the time's name, and the period's length."""
+) -> tuple[TimeProfile | None, pl.Expr | None, str | float | None]:
+    """Return the time, the start of each row's period, and the period's length."""
     if len(candidates := context.time_candidates) > 1:
         candidates = [profile.name for profile in context.get_time_profiles()] or candidates
     if len(candidates) > 1:
@@ -82,13 +95,25 @@ def _build_time_key(
     if not candidates:
         if every is not None:
             raise InputError(f'every={every!r} needs a date column. Name one with time="...".')
-        return {}, None
+        return None, None, None
     # One day's rows have a time that does not vary, which other analyses would not take for one.
     profile = context.provider.get_time_profile(candidates[0], context.roles)
+    if profile.ticks_per_day is None and isinstance(every, str):
+        # One state's period codes may not show whether they are months or weeks.
+        check_number(f'With numbers in "{profile.name}", every', every, above=0)
+    is_kept = every is None and (profile.ticks_per_day is None or _has_daily_instants(profile))
     every = "1d" if every is None and profile.ticks_per_day is not None else every
-    return {
-        profile.name: profile.time if every is None else drift.build_periods(profile, every)[0]
-    }, every
+    if is_kept or every is None:
+        return profile, profile.time, every
+    return profile, build_periods(profile, every).start, every
+
+
+def _has_daily_instants(profile: TimeProfile) -> bool:
+    """Return whether the times may be local days in UTC, which truncating would date wrongly."""
+    if not (isinstance(profile.dtype, pl.Datetime) and profile.dtype.time_zone == "UTC"):
+        return False
+    is_single = np.array_equal(profile.steps, profile.step_ends)
+    return bool(is_single and (np.diff(profile.steps) >= _MIN_DAY_MICROSECONDS).all())
 
 
 def _is_time_column(context: AnalysisContext, key: pl.Expr, name: str) -> bool:
@@ -97,7 +122,7 @@ def _is_time_column(context: AnalysisContext, key: pl.Expr, name: str) -> bool:
 
 def list_comparison_metrics(roles: Roles) -> list[str]:
     """Return the metrics that `compare` may choose, besides the defaults of `evaluate`."""
-    return ["wis"] * bool(roles.forecasts) + ["rmsse"] * roles.backtest.has_history
+    return ["rmsse"] if roles.backtest.has_history and roles.point_columns else []
 
 
 def compute_state(
@@ -107,6 +132,7 @@ def compute_state(
     metrics: Mapping[str, Metric],
     *,
     default_names: Collection[str],
+    has_default_metrics: bool,
     is_from_text: bool,
 ) -> tuple[pl.DataFrame, Manifest]:
     """See `Audit.save_state`."""
@@ -121,7 +147,8 @@ def compute_state(
     context = context.cache_inputs(
         metrics.values(), [*list_columns(by), *[HORIZON] * has_horizon], reads_time=True
     )
-    time_keys, every = _build_time_key(context, every)
+    time, period, every = _build_time_key(context, every)
+    time_keys = {} if time is None or period is None else {time.name: period}
 
     def get_name(column: Column | None) -> str | None:
         return None if column is None else resolve_column(context.schema, column)[0]
@@ -144,7 +171,11 @@ def compute_state(
         if name.startswith("§") or (name in time_keys and not _is_time_column(context, key, name)):
             raise InputError(f'by= has a key named "{name}", which is taken. Give it an alias.')
     saved = SavedTerms(context.with_pooled_rows(), metrics)
-    table, terms = _compute_cells(saved, keys | time_keys)
+    summaries = _plan_summaries(context, time, period)
+    table, terms = _compute_cells(saved, keys | time_keys, summaries)
+    offsets, largest, smallest = (table[name] for name in _TEMPORARY_NAMES)
+    table = table.drop(_TEMPORARY_NAMES).cast({cells.FINGERPRINT: pl.Int64})
+    table = table.with_columns(-pl.selectors.by_name(cells.FIRST_TICK, require_all=False).as_expr())
     manifest = Manifest(
         actual=get_name(roles.actual),
         weight=get_name(roles.weight),
@@ -175,8 +206,53 @@ def compute_state(
         metrics=descriptions,
         default_metrics=list(default_names),
         terms=terms,
+        has_default_metrics=has_default_metrics,
+        is_time_exact=not (offsets > 0).any(),
+        has_derived_horizon=backtest.has_derived_horizon,
+        has_varying_actuals=largest.n_unique() > 1 or (largest + smallest > 0).any(),
+        optional_levels={
+            name: sorted(model.optional_levels)
+            for name, model in roles.forecasts.items()
+            if model.presence is not None
+        },
+        separate_points=[
+            name for name, model in roles.forecasts.items() if model.point is not None
+        ],
     )
     return table, manifest
+
+
+def _plan_summaries(
+    context: AnalysisContext, time: TimeProfile | None, period: pl.Expr | None
+) -> dict[str, Sum | Maximum]:
+    """Return the aggregates of a cell that no metric reads, by the name of their column."""
+    roles, zero = context.roles, pl.lit(0.0)
+    actual = zero if roles.actual is None else resolve_float(context.schema, roles.actual)
+    ticks = offset = zero
+    if time is not None and period is not None:
+        ticks = time.ticks.cast(pl.Float64)
+        offset = ticks - to_ticks(period, time.dtype).cast(pl.Float64)
+    maxima = dict(zip(_TEMPORARY_NAMES, (offset, actual, -actual), strict=True))
+    backtest = roles.backtest
+    if backtest.has_history and backtest.cutoff is None:
+        maxima |= {cells.VALUE_PREFIX + name: pl.col(name) for name in HISTORY_SCALES}
+    if backtest.has_history or backtest.has_derived_horizon:
+        maxima[cells.FIRST_TICK] = -ticks
+    # A date and its midnight are the same time.
+    days = ticks / (time.ticks_per_day or 1) if time else ticks
+    first_column = to_expr(next(iter(roles.models.values())).columns[0])
+
+    def build_term(value: pl.Expr) -> Term:
+        is_constant = not value.meta.root_names()
+        column = (
+            pl.when(first_column.is_null()).then(value).otherwise(value) if is_constant else value
+        )
+        return Term(factors=(wrap_input(column),))
+
+    return {
+        cells.FINGERPRINT: build_sum(build_term(cells.build_row_hash(days, actual))),
+        **{name: build_maximum(build_term(value)) for name, value in maxima.items()},
+    }
 
 
 def _build_status(value: pl.Expr, *, has_zero: bool) -> pl.Expr:
@@ -187,7 +263,7 @@ def _build_status(value: pl.Expr, *, has_zero: bool) -> pl.Expr:
 
 
 def _compute_cells(
-    saved: SavedTerms, keys: Mapping[str, pl.Expr]
+    saved: SavedTerms, keys: Mapping[str, pl.Expr], summaries: Mapping[str, Sum | Maximum]
 ) -> tuple[pl.DataFrame, list[list[list[object]]]]:
     """Return the table of a state, and the references of each of its terms."""
     context = saved.context
@@ -221,14 +297,14 @@ def _compute_cells(
         if isinstance(spec, Sum | Maximum)
         for node in spec.term.conditions
     }
-    specs = {}
+    specs: dict[str, Sum | Maximum] = dict(summaries)
     for product in saved.products:
         members = [centered[f.key] if f.is_centered else nodes[f.key] for f in product.factors]
         term = Term(frozenset(x for x in members if x.key in conditions)).with_factors(
             *(x for x in members if x.key not in conditions)
         )
         build_spec = build_sum if product.reducer == "sum" else build_maximum
-        specs[product.format_name(indices)] = build_spec(term)
+        specs[str(product.format_name(indices))] = build_spec(term)
     request = AggregateRequest(tuple(specs.values()), grouping, needs_shared_shifts=True)
     table = provider.get_aggregates(request, state).table
     columns = [

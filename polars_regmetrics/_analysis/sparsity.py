@@ -25,7 +25,7 @@ def plan_zero_counts(context: AnalysisContext) -> tuple[Sum, ...]:
     """Return the counts of the predicted rows with an actual of 0 and with any, if it is a role."""
     if (actual := context.roles.actual) is None:
         return ()
-    predictions = [model.columns[0] for model in context.roles.models.values()]
+    predictions = [model.required_columns[0] for model in context.roles.models.values()]
     column = context.builder.get_input(actual)
     is_zero = build_row_expr(column.column == 0, [column])
     return build_count(
@@ -35,20 +35,24 @@ def plan_zero_counts(context: AnalysisContext) -> tuple[Sum, ...]:
 
 def choose_dense_metric(roles: Roles) -> Metric:
     """Return the default metric for actuals that are not sparse."""
+    has_quantiles = len(roles.forecasts) == len(roles.models)
     conditions = {
         "crps": len(roles.sample_forecasts) == len(roles.models),
-        "wis": len(roles.forecasts) == len(roles.models),
+        "scaled_pinball": has_quantiles and roles.backtest.has_history,
+        "wis": has_quantiles,
         "mase": roles.backtest.has_history,
+        "mae": True,
     }
-    metric = resolve_metric(next((name for name in conditions if conditions[name]), "mae"))
-    saved: list[Metric] = list(roles.saved.metrics.values()) if roles.saved else [metric]
-    if any(map(metric.is_equivalent, saved)):
-        return metric
-    return next((each for each in saved if each.is_linearizable), metric)
+    candidates = [resolve_metric(name) for name in conditions if conditions[name]]
+    if not roles.saved:
+        return candidates[0]
+    saved: list[Metric] = [each for each in roles.saved.metrics.values() if each.is_linearizable]
+    available = [metric for metric in candidates if any(map(metric.is_equivalent, saved))]
+    return (available or saved or candidates)[0]
 
 
 def choose_default_metric(context: AnalysisContext, state: AggregateState | None = None) -> Metric:
-    """Return `choose_dense_metric`, but a squared error where at least half of the actuals are 0.
+    """Return `choose_dense_metric`, but a squared error where half to nearly all actuals are 0.
 
     A `state` that has `plan_zero_counts` saves a scan.
     """
@@ -59,7 +63,8 @@ def choose_default_metric(context: AnalysisContext, state: AggregateState | None
     zero_count, actual_count = (state.arrays[spec.key].sum() for spec in counts)
     # MAE is minimized by the median, so it would reward a model that always predicts 0.
     squared_metric = resolve_metric("rmsse" if context.roles.backtest.has_history else "rmse")
-    return squared_metric if 2 * zero_count >= actual_count > 0 else metric
+    # Where every actual is 0, so does any metric.
+    return squared_metric if 2 * zero_count >= actual_count > zero_count else metric
 
 
 def plan_totals(column: InputColumn, row_count: Sum) -> tuple[Sum, Sum]:

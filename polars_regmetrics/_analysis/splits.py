@@ -101,7 +101,7 @@ def compare_groups(
     builder, planned_metrics, counts = context.builder, {}, {}
     for name, model in context.list_scorable_models(metric).items():
         planned_metrics[name] = context.plan_metric(metric, model)
-        counts[name] = plan_row_counts(context, builder.list_model_columns(metric, model))
+        counts[name] = plan_row_counts(context, name, builder.list_model_columns(metric, model))
     specs: list[AggregateSpec] = [spec for each in counts.values() for spec in each.specs]
     series_counts = {n: context.plan_series_count(p.used_rows) for n, p in planned_metrics.items()}
     specs += (spec for each in series_counts.values() for spec in each)

@@ -1,6 +1,5 @@
 """Resolves the arguments of `audit` against a table's schema."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,13 +7,13 @@ import polars as pl
 
 from polars_regmetrics._core.columns import Column, Columns, list_columns
 from polars_regmetrics._core.errors import InputError
+from polars_regmetrics._core.quantile_names import list_quantile_columns, parse_quantile_name
 from polars_regmetrics._core.roles import (
     Backtest,
     Model,
     PointPrediction,
     QuantileForecast,
     SampleForecast,
-    round_level,
 )
 from polars_regmetrics._core.schema import expand_column, resolve_names
 from polars_regmetrics._expr.namespace import ForecastNamespace
@@ -22,8 +21,6 @@ from polars_regmetrics._expr.namespace import ForecastNamespace
 type ModelLike = Column | ForecastNamespace
 type Models = ModelLike | Sequence[ModelLike] | Mapping[str, ModelLike]
 type ModelEntries = list[tuple[str | None, ModelLike]]
-
-_BOUND_NAME = re.compile(r"(.+)-(lo|hi)-(\d{1,2}(?:\.\d+)?)")
 
 
 def list_entries(models: Models) -> ModelEntries:
@@ -87,27 +84,49 @@ class RoleArguments(NamedTuple):
             raise InputError(
                 'actuals= needs its column in actual=, and the columns to join on in keys=["id"].'
             )
-        if self.keys is not None and not (self.is_long or has_actuals):
+        is_backtest = self.series is not None or self.cutoff is not None
+        if self.keys is not None and not (self.is_long or has_actuals or is_backtest):
             raise InputError(
-                "keys= is for a long table or a join. Name model=, quantile_level=, sample_id= or "
-                "actuals=."
+                "keys= is for a long table, a backtest or a join. Name model=, quantile_level=, "
+                "sample_id=, series= or actuals=."
             )
 
 
-def _add_bounds(schema: pl.Schema, column: Column) -> Model:
+def _build_model(schema: pl.Schema, column: Column, interval_level: float | None) -> Model:
     """Return the model of `column`, with any columns such as "ets-lo-80" as its quantiles."""
-    bounds: dict[float, Column] = {}
-    for name in schema if isinstance(column, str) else ():
-        if (
-            name.startswith(f"{column}-")
-            and (match := _BOUND_NAME.fullmatch(name))
-            and match[1] == column
-        ):
-            sign = 1 if match[2] == "hi" else -1
-            bounds[round_level(0.5 + sign * float(match[3]) / 200)] = name
-    if not bounds:
+    if not isinstance(column, str):
         return PointPrediction(column)
-    return QuantileForecast(frozendict(sorted((bounds | {0.5: column}).items())))
+    quantiles = list_quantile_columns(schema, column, interval_level)
+    if not quantiles and (parsed := parse_quantile_name(column)) and parsed[1] == 0.5:
+        quantiles = list_quantile_columns(schema, parsed[0])
+    if not quantiles.keys() - {0.5}:
+        return PointPrediction(column if column in schema else quantiles.get(0.5, column))
+    point = column if column in schema else None
+    # The point forecast stands in for a missing median.
+    if point is not None and quantiles.setdefault(0.5, point) == point:
+        point = None
+    return QuantileForecast(frozendict(sorted(quantiles.items())), point)
+
+
+def _group_quantiles(
+    schema: pl.Schema, columns: Mapping[str, Column], interval_level: float | None
+) -> dict[str, Column]:
+    """Return the `columns` that a selector matched, with one model for each set of quantiles."""
+    if len(columns) == 1:
+        return dict(columns)
+    models = {}
+    for name, column in columns.items():
+        parsed = parse_quantile_name(name) if isinstance(column, str) else None
+        has_median = parsed and 0.5 in list_quantile_columns(columns, parsed[0])
+        is_grouped = parsed and (has_median or parsed[0] in columns)
+        models[parsed[0] if parsed and is_grouped else name] = column
+    models = {name: columns.get(name, name) for name in models}
+    for name in sorted(models, key=lambda name: name[0].isdigit()):
+        if name in models:
+            for quantile in list_quantile_columns(schema, name, interval_level).values():
+                if quantile != name:
+                    models.pop(quantile, None)
+    return models
 
 
 def exclude_names(entries: ModelEntries, names: Collection[str]) -> ModelEntries:
@@ -124,20 +143,21 @@ def exclude_names(entries: ModelEntries, names: Collection[str]) -> ModelEntries
 
 
 def resolve_models(
-    schema: pl.Schema, entries: ModelEntries, *, has_actual: bool
+    schema: pl.Schema, entries: ModelEntries, interval_level: float | None, *, has_quantiles: bool
 ) -> dict[str, Model]:
-    """Return the models of `entries` by name."""
+    """Return the models of `entries` by name. `has_quantiles` says to look for their quantiles."""
     models: dict[str, Model] = {}
     for label, entry in entries:
         expanded: Mapping[str, Model]
         if not isinstance(entry, ForecastNamespace):
-            columns = expand_column(schema, entry) if label is None else {label: entry}
-            expanded = {
-                name: _add_bounds(schema, column) if has_actual else PointPrediction(column)
-                for name, column in columns.items()
-                # A selector can match a model's bounds along with the model.
-                if not ((match := _BOUND_NAME.fullmatch(name)) and match[1] in columns)
-            }
+            name = entry if label is None and isinstance(entry, str) else label
+            columns = expand_column(schema, entry) if name is None else {name: entry}
+            expanded = {name: PointPrediction(column) for name, column in columns.items()}
+            if has_quantiles:
+                expanded = {
+                    name: _build_model(schema, column, interval_level)
+                    for name, column in _group_quantiles(schema, columns, interval_level).items()
+                }
         elif isinstance(entry.model, SampleForecast):
             samples = {
                 n: c for x in entry.model.samples for n, c in expand_column(schema, x).items()
@@ -154,6 +174,12 @@ def resolve_models(
             models[name] = model
     if not models:
         raise InputError("No column was given or matched as a model. Name at least one.")
+    if interval_level is not None and all(isinstance(m, PointPrediction) for m in models.values()):
+        name = next(iter(models))
+        raise InputError(
+            f'interval_level={interval_level} needs columns such as "{name}_lower" and '
+            f'"{name}_upper". Name other bounds with prm.quantiles (--quantile).'
+        )
     return models
 
 

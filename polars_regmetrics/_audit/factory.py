@@ -8,20 +8,15 @@ from typing import Any, Literal
 import polars as pl
 lazy from numpy.typing import ArrayLike
 
-from polars_regmetrics._audit import arguments
 from polars_regmetrics._audit.arguments import ModelLike, Models, RoleArguments
 from polars_regmetrics._audit.methods import Audit
 from polars_regmetrics._audit.opening import TableOpener
+from polars_regmetrics._audit.preparing import TablePreparer
 from polars_regmetrics._core.columns import Column, Columns, Frame
 from polars_regmetrics._core.errors import InputError, check_number
-from polars_regmetrics._core.roles import Roles
-from polars_regmetrics._core.schema import resolve_names
-from polars_regmetrics._io.sources import TableSource
-lazy from polars_regmetrics._audit.loading import open_state_runner
 lazy from polars_regmetrics._audit.runner import AnalysisRunner
-lazy from polars_regmetrics._preparation import tables
+lazy from polars_regmetrics._audit.states.runner import open_state_runner
 lazy from polars_regmetrics._preparation.backtests import HistorySource
-lazy from polars_regmetrics._preparation.long_format import LongLayout
 
 type ArrayModels = ArrayLike | Mapping[str, ArrayLike | ModelLike]
 
@@ -44,6 +39,7 @@ def audit(
     model: Column | None = None,
     quantile_level: Column | None = None,
     sample_id: Column | None = None,
+    interval_level: float | None = None,
     actuals: Any = None,
     keys: Columns = None,
     client: Any = None,
@@ -61,8 +57,8 @@ def audit(
             list of paths. None where every role is an array.
         actual: The observed values.
         predicted: The models: columns, a selector, or a mapping from name to a column,
-            `prm.quantiles(...)` or `prm.samples(...)`. Columns such as "ets-lo-80" and "ets-hi-80"
-            become quantiles of the column named "ets".
+            `prm.quantiles(...)` or `prm.samples(...)`. Columns such as "ets-lo-80" and
+            "ets-median" become quantiles of "ets", and those such as "0.1" of "mean".
         error: Instead of those two, one or more columns of actual minus predicted.
         weight: Each row's weight.
         cluster: Units, such as customers, whose rows are correlated. By default, the series of a
@@ -79,9 +75,10 @@ def audit(
         model: In a long table, the column of the models' names.
         quantile_level: In a long table, the column of each prediction's level, between 0 and 1.
         sample_id: In a long table, the column that numbers a forecast's samples.
+        interval_level: The nominal coverage of columns such as "yhat_lower" and "yhat_upper".
         actuals: Another table or paths with the column `actual`, which is joined on `keys`.
-        keys: The columns that identify a row of `actuals`, or one forecast in a long table. There
-            they default to all without a role, and include the series, the time and the cutoff.
+        keys: The columns that identify a row of `actuals`. Without that, those that identify one
+            forecast, besides the series, the time and the cutoff: by default, the ones needed.
         client: A Dask client, whose workers each read some of the paths.
         encoding: The encoding of text files.
         decimal: The decimal mark of text files, "." or ",", where it is ambiguous.
@@ -124,28 +121,18 @@ def audit(
         check_number("season", season, at_least=1, whole=True)
         past = HistorySource(opener.open_history(history), int(season))
 
-    def prepare_table(source: TableSource) -> tuple[TableSource, Roles]:
-        own_names = set(source.schema) - {*arguments.list_names(columns.actual)}
-        source = opener.extend_table(source)
-        schema, is_long = source.schema, columns.is_long
-        entries = arguments.exclude_names(columns.entries, opener.list_added_names() - own_names)
-        has_bounds = columns.actual is not None and not is_long
-        roles = Roles(
-            columns.actual,
-            arguments.resolve_models(schema, entries, has_actual=has_bounds),
-            *(columns.weight, columns.cluster, columns.time, independent, cluster is not False),
-            arguments.resolve_backtest(schema, columns.series, columns.cutoff, average),
-        )
-        roles.validate_columns(schema)
-        if not (is_long or past or roles.backtest.window_names or roles.sample_forecasts):
-            return source, roles
-        names = {n: arguments.resolve_name(schema, n, c) for n, c in columns.long_index.items()}
-        # The keys of a join identify an actual, which several forecasts can share.
-        forecast_keys = resolve_names(schema, "keys", columns.keys if actuals is None else None)
-        layout = LongLayout(**names, keys=forecast_keys) if is_long else None
-        return tables.prepare_table(source, roles, layout, past)
-
-    return Audit(AnalysisRunner(opener.open_data(), prepare_table, client, past))
+    if interval_level is not None:
+        check_number("interval_level", interval_level, above=0, below=1)
+    preparer = TablePreparer(
+        opener,
+        past,
+        average,
+        interval_level,
+        is_independent=independent,
+        detects_series=cluster is not False,
+        client=client,
+    )
+    return Audit(AnalysisRunner(opener.open_data(), preparer, client, past))
 
 
 def load_state(paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> Audit:
@@ -159,7 +146,7 @@ def load_state(paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]])
 
     Raises:
         InputError: A file is damaged, no state or of a newer format; two states differ in their
-            roles, keys or metrics; or two have the same cells and row counts.
+            roles, keys or metrics; or two have the same rows for one model.
 
     Examples:
         >>> for week, errors in enumerate([[1, -3], [5, 7]]):

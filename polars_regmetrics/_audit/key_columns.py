@@ -37,6 +37,9 @@ def with_key_columns[**P, T](function: Callable[P, T]) -> Callable[P, T]:
                 values[key] = audit._runner.source.resolve_labels(values[key])
             if parameter in _KEY_PARAMETERS:
                 key_names += _iterate_names(values[key])
+        for index, name in enumerate(parameters):
+            if name in ("columns", "segments") and values.get(index, values.get(name)) is None:
+                key_names += audit._runner.source.list_code_names()
         with audit._runner.with_key_names(key_names):
             return function(*[values.pop(index) for index in range(len(args))], **values)
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -28,7 +29,11 @@ lazy from polars_regmetrics._analysis.comparison import compare_models
 lazy from polars_regmetrics._analysis.context import AnalysisContext
 lazy from polars_regmetrics._analysis.diagnosis import Preferences, describe_errors
 lazy from polars_regmetrics._analysis.drift import evaluate_periods
-lazy from polars_regmetrics._analysis.evaluation import evaluate_metrics, list_default_metrics
+lazy from polars_regmetrics._analysis.evaluation import (
+    evaluate_metrics,
+    list_default_metrics,
+    list_point_metrics,
+)
 lazy from polars_regmetrics._analysis.gate import check_condition
 lazy from polars_regmetrics._analysis.ranking import rank_models
 lazy from polars_regmetrics._analysis.report.options import ReportOptions
@@ -96,8 +101,9 @@ class Audit:
         Args:
             by: Names or expressions to group by.
             metrics: Names such as "pinball:0.9", `Metric` objects, or a mapping from output name to
-                either. By default mae, rmse, bias and, where there are actuals, r2; and mase with a
-                history, and crps for samples.
+                either. By default mae, rmse, bias and, where there are actuals, r2; mase with a
+                history; crps for samples; and wis, a coverage and, with a history, scaled_pinball
+                for quantile forecasts.
             ci: A confidence level such as 0.95, which adds `<metric>_lo` and `<metric>_hi`.
 
         Returns:
@@ -132,7 +138,7 @@ class Audit:
             by: Names or expressions to group by.
             metric: Any metric but an extreme. By default, crps for samples, wis for
                 quantile forecasts, rmse where at least half of the actuals are 0, and otherwise
-                mae. With a history, rmsse and mase replace the last two.
+                mae. With a history, scaled_pinball, rmsse and mase replace the last three.
             ci: The confidence level of the intervals and the verdicts.
 
         Returns:
@@ -209,7 +215,7 @@ class Audit:
         """
         self._runner.run_analysis(lambda context: context.require_rows("evaluate_levels"))
         if metrics is None:
-            metrics = [name for name in list_default_metrics(self._runner.roles) if name != "crps"]
+            metrics = list_point_metrics(self._runner.roles)
         return self._run_with_metrics(
             metrics, lambda _, by_name: evaluate_levels(self._runner, levels, by_name, ci)
         )
@@ -676,9 +682,18 @@ class Audit:
         is_text = runner.source.text_byte_count > 0
         cells, manifest = runner.run_analysis(
             lambda context: saving.compute_state(
-                context, by, every, by_name, default_names=defaults, is_from_text=is_text
+                context,
+                by,
+                every,
+                by_name,
+                default_names=defaults,
+                has_default_metrics=metrics is None,
+                is_from_text=is_text,
             )
         )
+        names = [*manifest.key_names, *manifest.detected_series]
+        spellings = runner.source.with_key_columns(names).list_spellings(names)
+        manifest = replace(manifest, spellings=spellings)
         return write_state(path, cells, manifest.to_json(), get_input_paths(self))
 
     @with_key_columns

@@ -43,9 +43,17 @@ class AnalysisRunner:
                 elif not (self.history and self.history.reinfer_schema()):
                     raise
         self.source, self._dataset = source, self._create_dataset(self.table)
+        self._static_context: AnalysisContext | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_static_context": None}
+
+    def _get_context(self, resources: ExitStack) -> AnalysisContext:
+        if not self._dataset.is_in_memory:
+            return self._create_context(resources)
         # Rows in memory cannot change and need no temporary file, so their profiles are kept.
-        is_static = self._dataset.is_in_memory
-        self._static_context = self._create_context(ExitStack()) if is_static else None
+        self._static_context = self._static_context or self._create_context(ExitStack())
+        return self._static_context
 
     def _create_dataset(self, table: TableSource) -> Dataset:
         # A long table is pivoted in this process, which leaves nothing for workers to read.
@@ -70,7 +78,7 @@ class AnalysisRunner:
         while True:
             try:
                 with ExitStack() as resources:
-                    return analyze(self._static_context or self._create_context(resources))
+                    return analyze(self._get_context(resources))
             except UnknownNameError as error:
                 if error.kind != "column" or not (source := self.source.resolve_header(error.name)):
                     raise

@@ -11,7 +11,7 @@ import polars as pl
 
 from polars_regmetrics._binning import sql
 from polars_regmetrics._binning.edges import DEFAULT_BIN_COUNT, choose_edges
-from polars_regmetrics._binning.periods import PERIODS
+from polars_regmetrics._binning.periods import get_label_format
 from polars_regmetrics._binning.profile import ColumnProfile
 from polars_regmetrics._core.columns import map_indices
 
@@ -211,7 +211,7 @@ def _build_range_bins(profile: ColumnProfile, bin_count: int) -> Binning:
 
 def _build_period_bins(profile: ColumnProfile) -> Binning:
     starts = profile.values
-    labels = starts.dt.to_string(PERIODS[profile.period].label_format)
+    labels = starts.dt.to_string(get_label_format(profile.period))
     has_time_zone = isinstance(starts.dtype, pl.Datetime) and starts.dtype.time_zone is not None
     # Daylight saving can lengthen a period, so with a time zone it ends where the next starts.
     ends = starts.shift(-1) if has_time_zone else starts.dt.offset_by(profile.period)

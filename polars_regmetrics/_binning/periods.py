@@ -36,3 +36,11 @@ def choose_calendar_period(span_days: float, step_days: float, max_count: int) -
         if period.day_count >= 0.9 * step_days and span_days <= max_count * period.day_count
     )
     return next(candidates, "100y")
+
+
+def get_label_format(every: str) -> str:
+    """Return the format that labels a period of length `every` by its start."""
+    if every in PERIODS:
+        return PERIODS[every].label_format
+    is_daily = every.endswith(("d", "w", "mo", "q", "y"))
+    return f"{every} from {PERIODS['1d' if is_daily else '1s'].label_format}"

@@ -30,6 +30,13 @@ def to_ticks(time: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     return pl.when(time.cast(pl.Float64).is_finite()).then(time.cast(pl.Float64))
 
 
+def from_ticks(ticks: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """Return the Float64 `ticks` as times of `dtype`."""
+    if isinstance(dtype, pl.Datetime):
+        return ticks.cast(pl.Int64).cast(pl.Datetime("us", dtype.time_zone)).cast(dtype)
+    return (ticks.cast(pl.Int32) if dtype == pl.Date else ticks).cast(dtype)
+
+
 def choose_step_width(span: float, dtype: pl.DataType) -> float:
     """Return a width in ticks that cuts `span` into at most about `MAX_STEP_COUNT` steps."""
     width = span / MAX_STEP_COUNT
@@ -75,6 +82,8 @@ class TimeProfile:
     """The last tick of each step."""
     row_counts: Array
     undated_row_count: float
+    resolution: str | float | None = None
+    """In a saved state, the length of the period that each time stands for."""
 
     @property
     def ticks(self) -> pl.Expr:
@@ -112,12 +121,7 @@ class TimeProfile:
 
     def to_times(self, ticks: Array) -> pl.Series:
         """Return `ticks` as values of the time column."""
-        values = pl.Series(ticks, dtype=pl.Float64)
-        if isinstance(self.dtype, pl.Datetime):
-            return (
-                values.cast(pl.Int64).cast(pl.Datetime("us", self.dtype.time_zone)).cast(self.dtype)
-            )
-        return (values.cast(pl.Int32) if self.dtype == pl.Date else values).cast(self.dtype)
+        return from_ticks(pl.Series(ticks, dtype=pl.Float64), self.dtype)
 
     def is_within_steps(self, first: int, last: int) -> pl.Expr:
         """Return whether a row's time is in the steps from `first` to `last`, inclusive."""
@@ -125,6 +129,11 @@ class TimeProfile:
         margin = isinstance(self.dtype, pl.Datetime) and self.dtype.time_unit == "ns"
         bounds = pl.lit(self.to_times(np.array([self.steps[first], self.step_ends[last] + margin])))
         return self.time.is_between(bounds.first(), bounds.last())
+
+    def is_within_ticks(self, first: float, last: float) -> pl.Expr:
+        """Return whether a row's time is from the tick `first` to before the step after `last`."""
+        stop = self.steps[self.steps > last].min(initial=np.inf)
+        return self.ticks.cast(pl.Float64).is_between(first, stop, "left")
 
     def _map_ticks(self, build_code: Callable[[pl.Expr], pl.Expr]) -> pl.Expr:
         """Return the integer `build_code` of each row's tick. For dates it runs once a day."""

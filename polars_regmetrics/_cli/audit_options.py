@@ -64,6 +64,9 @@ _FORECAST_OPTIONS = combine_options(
     create_column_option("--model", help="In a long table, the models' names."),
     create_column_option("--quantile-level", help="In a long table, each prediction's level."),
     create_column_option("--sample-id", help="In a long table, each sample's number."),
+    click.option(
+        "--interval-level", type=float, help="The coverage of columns such as yhat_lower: 0.8."
+    ),
     create_column_option(
         "--keys",
         "--key",
@@ -87,7 +90,7 @@ _READ_OPTIONS = combine_options(
 )
 _AUDIT_PARAMETERS = (
     *("actual", "weight", "cluster", "time", "independent"),
-    *("cutoff", "season", "average", "model", "quantile_level", "sample_id"),
+    *("cutoff", "season", "average", "model", "quantile_level", "sample_id", "interval_level"),
     *("encoding", "decimal", "date_format", "sheet"),
 )
 _CONVERTED_PARAMETERS = (

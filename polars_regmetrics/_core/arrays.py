@@ -40,6 +40,34 @@ def build_frame(arrays: Mapping[str, Any]) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
+def _split_columns(data: Any) -> list[Any]:
+    if isinstance(data, list | tuple) and data and isinstance(data[0], list | tuple | np.ndarray):
+        data = np.asarray(data, dtype=object)
+    shape: tuple[int, ...] = getattr(data, "shape", ())
+    if len(shape) != 2 or shape[1] < 2:
+        return [data]
+    if isinstance(data, pl.DataFrame):
+        return data.get_columns()
+    table = data.iloc if is_pandas(data) else np.asanyarray(data)
+    return [table[:, index] for index in range(shape[1])]
+
+
+def pair_targets(y_true: Any, y_pred: Any) -> list[tuple[Any, Any]]:
+    """Return the actuals and the predictions of each target, which is a column of 2D arrays."""
+    actuals, predictions = _split_columns(y_true), _split_columns(y_pred)
+    if len(actuals) != len(predictions):
+        raise InputError(
+            f"y_true has {len(actuals)} columns and y_pred has {len(predictions)}. Pass one "
+            "column of equal length for each target in both."
+        )
+    names = [list(getattr(data, "columns", ())) for data in (y_true, y_pred)]
+    if names[0] != names[1] and set(names[0]) == set(names[1]):
+        raise InputError(
+            f"y_true has the columns {names[0]} and y_pred has {names[1]}. Order them alike."
+        )
+    return list(zip(actuals, predictions, strict=True))
+
+
 def is_pandas(data: object) -> bool:
     """Return whether `data` is a pandas Series or DataFrame."""
     return hasattr(data, "isna") and hasattr(data, "index")

@@ -2,7 +2,8 @@
 
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import wraps
+from functools import reduce, wraps
+from itertools import batched
 
 import polars as pl
 import polars.selectors as cs
@@ -128,3 +129,13 @@ def build_series_label(names: Sequence[str]) -> pl.Expr:
     """Return the values of the key columns in `names` as one text."""
     parts = (to_expr(name).cast(pl.String).fill_null("null") for name in names)
     return pl.concat_str(parts, separator=" / ")
+
+
+def reduce_balanced(
+    combine: Callable[[pl.Expr, pl.Expr], pl.Expr], operands: Iterable[pl.Expr]
+) -> pl.Expr:
+    """Combine `operands` as a balanced tree. A chain of about 1,000 overflows Polars' stack."""
+    nodes = list(operands)
+    while len(nodes) > 1:
+        nodes = [reduce(combine, pair) for pair in batched(nodes, 2, strict=False)]
+    return nodes[0]

@@ -1,6 +1,6 @@
 """The roles of a table's columns, and the types of model."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,13 +10,18 @@ from polars_regmetrics._core.columns import Column, to_expr, with_float_columns
 from polars_regmetrics._core.errors import InputError, format_names
 from polars_regmetrics._core.samples import build_sample_quantile, build_sample_statistics
 from polars_regmetrics._core.schema import is_date_dtype, resolve_column, resolve_float
+from polars_regmetrics._core.validity import is_present
 
 HORIZON = "horizon"
 HISTORY_SCALES = ("§scale", "§squared scale")
 """The columns that hold the MAE and the MSE of the naive forecast on each window's history."""
 SAMPLE_SCORE_PREFIX = "§sample score "
 
+MAX_LEVEL_COUNT = 2000
+
 _MIN_ORIGIN_COUNT = 3
+_MAX_VIEWED_LEVELS = 99
+_HUB_LEVELS = (0.01, 0.025, *(index / 20 for index in range(1, 20)), 0.975, 0.99)
 _SAMPLE_LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
@@ -36,28 +41,81 @@ class PointPrediction:
         """Every column of the model."""
         return [self.point_column]
 
+    required_columns = columns
+
 
 @dataclass(frozen=True, eq=False)
 class QuantileForecast:
     """One column for each quantile level, in increasing order of level."""
 
     columns_by_level: frozendict[float, Column]
+    point: Column | None = None
+    """A point prediction other than the median, such as the mean."""
+    presence: Column | None = None
+    """Where the rows differ in their levels, a column that is null if a row has no forecast."""
+    optional_levels: frozenset[float] = frozenset()
+    """The levels that some of those forecasts lack."""
+
+    def __post_init__(self) -> None:
+        if (count := len(self.columns_by_level)) > MAX_LEVEL_COUNT:
+            raise InputError(
+                f"A forecast has {count:,} quantile levels, and the limit is {MAX_LEVEL_COUNT:,}. "
+                "Keep fewer levels, or score them as samples."
+            )
 
     @property
     def columns(self) -> list[Column]:
         """Every column of the model."""
-        return list(self.columns_by_level.values())
+        others = (column for column in (self.point, self.presence) if column is not None)
+        return [*self.columns_by_level.values(), *others]
+
+    @property
+    def required_columns(self) -> list[Column]:
+        """The columns in which a null means that the row lacks the forecast."""
+        if self.presence is None:
+            return self.columns
+        return [column for column in (self.presence, self.point) if column is not None]
 
     @property
     def point_column(self) -> Column | None:
-        """The median, if the forecast has one."""
-        return self.columns_by_level.get(0.5)
+        """The point prediction or the median, if the forecast has one."""
+        return self.columns_by_level.get(0.5) if self.point is None else self.point
 
     @property
     def central_levels(self) -> list[float]:
         """The nominal coverage of each central interval, the widest first."""
         levels = self.columns_by_level
         return [round_level(1 - 2 * q) for q in levels if q < 0.5 and round_level(1 - q) in levels]
+
+    def select_levels(self, levels: Container[float]) -> QuantileForecast:
+        """Return the forecast with only those of its quantiles that are among `levels`."""
+        columns = {q: column for q, column in self.columns_by_level.items() if q in levels}
+        return replace(self, columns_by_level=frozendict(columns))
+
+    def thin_levels(self) -> QuantileForecast:
+        """Return the forecast or, of a finer one, the levels nearest to the forecast hubs' 23."""
+        if len(levels := self.columns_by_level) <= _MAX_VIEWED_LEVELS:
+            return self
+        return self.select_levels({min(levels, key=lambda q: abs(q - x)) for x in _HUB_LEVELS})
+
+    def share_levels(self, other: QuantileForecast) -> QuantileForecast:
+        """Return the forecast on the levels that `other` has too, row by row."""
+        if other.presence is None:
+            is_subset = self.columns_by_level.keys() <= other.columns_by_level.keys()
+            if is_subset or self.presence is None:
+                return self if is_subset else self.select_levels(other.columns_by_level)
+        shared = self.select_levels(other.columns_by_level)
+        if not (columns := dict(shared.columns_by_level)):
+            return shared
+        if other.presence is not None:
+            is_absent = to_expr(other.presence).is_null()
+            for level in other.optional_levels & columns.keys():
+                is_shared = is_absent | to_expr(other.columns_by_level[level]).is_not_null()
+                columns[level] = pl.when(is_shared).then(to_expr(columns[level]))
+        own = shared.columns_by_level.values() if self.presence is None else [self.presence]
+        has_level = pl.any_horizontal(to_expr(c).is_not_null() for c in columns.values())
+        presence = pl.when(is_present(*map(to_expr, own)) & has_level).then(1.0)
+        return replace(shared, columns_by_level=frozendict(columns), presence=presence)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +145,8 @@ class SampleForecast:
         """The column that is null where the forecast is."""
         return [self.point_column]
 
+    required_columns = columns
+
     def to_quantiles(self, levels: Iterable[float] = _SAMPLE_LEVELS) -> QuantileForecast:
         """Return the samples' quantiles at `levels`."""
         return QuantileForecast(
@@ -103,7 +163,10 @@ type Model = PointPrediction | QuantileForecast | SampleForecast
 def get_central_column(model: Model) -> Column:
     """Return the point prediction of `model` or, without one, its middle quantile."""
     point = model.point_column
-    return model.columns[len(model.columns) // 2] if point is None else point
+    if point is None and isinstance(model, QuantileForecast):
+        return model.columns[len(model.columns_by_level) // 2]
+    assert point is not None
+    return point
 
 
 @dataclass(frozen=True)
@@ -117,6 +180,7 @@ class Backtest:
     forecast_date: str | None = None
     """The cutoff, or the column of a forecast hub that acts as one."""
     forecast_date_count: int = 0
+    has_derived_horizon: bool = False
     season: int | None = None
     """The lag of the scales, if there is a history."""
     unscaled_series: Mapping[str, tuple[str, ...]] = frozendict()
@@ -166,6 +230,9 @@ class SavedContents:
     input_names: tuple[str, ...]
     """The columns that hold only whether an input is null, 0 or finite."""
     every: str | float | None
+    scopes: Mapping[str, str] = frozendict()
+    """Where states have the same rows for different models: by model, a column that is null on
+    the cells that repeat its rows."""
 
     def build_error(self, subject: str) -> InputError:
         """Return the error that `subject`, which ends in its verb, is not among the contents."""
@@ -239,12 +306,17 @@ class Roles:
 
     @property
     def quantile_views(self) -> dict[str, QuantileForecast]:
-        """The quantile forecasts, and some quantiles of the sample forecasts."""
+        """Of each quantile or sample forecast, few enough quantiles to list."""
         return {
-            name: model.to_quantiles() if isinstance(model, SampleForecast) else model
+            name: model.to_quantiles() if isinstance(model, SampleForecast) else model.thin_levels()
             for name, model in self.models.items()
             if not isinstance(model, PointPrediction)
         }
+
+    def build_prediction_mask(self) -> pl.Expr:
+        """Return whether any model predicted a row."""
+        columns = (to_expr(column) for model in self.models.values() for column in model.columns)
+        return pl.any_horizontal(column.is_not_null() for column in columns)
 
     def get_model(self, name: str, parameter: str) -> Model:
         """Return the model `name`, which the caller passed as `parameter`."""

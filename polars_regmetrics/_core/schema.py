@@ -103,6 +103,8 @@ def unify_keys(keys: Sequence[pl.Series], is_guessed: Sequence[bool]) -> list[pl
         dtype = known.pop()
     elif texts == known:
         dtype = pl.String()
+    elif known == {pl.Float32, pl.Float64}:
+        dtype = pl.Float32()  # Widened, its 0.1 would differ from the other's.
     elif all(d.is_numeric() for d in known) or (all(map(is_date_dtype, known)) and len(zones) == 1):
         frames = (pl.DataFrame(schema={"key": dtype}) for dtype in known)
         dtype = pl.concat(frames, how="vertical_relaxed").schema["key"]

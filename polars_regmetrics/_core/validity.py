@@ -2,16 +2,17 @@
 
 import operator
 from collections.abc import Iterable
-from functools import reduce
 
 import polars as pl
+
+from polars_regmetrics._core.columns import reduce_balanced
 
 
 def is_present(*columns: pl.Expr) -> pl.Expr:
     """Return whether none of `columns` is null."""
     if not columns:
         return pl.lit(True)
-    return reduce(operator.and_, (column.is_not_null() for column in columns))
+    return reduce_balanced(operator.and_, (column.is_not_null() for column in columns))
 
 
 def has_nonzero_weight(weight: pl.Expr) -> pl.Expr:

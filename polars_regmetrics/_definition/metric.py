@@ -10,7 +10,7 @@ from typing import Any, Concatenate, Literal
 import polars as pl
 lazy from numpy.typing import ArrayLike
 
-from polars_regmetrics._core.arrays import build_frame
+from polars_regmetrics._core.arrays import build_frame, pair_targets
 from polars_regmetrics._core.columns import Column, with_float_columns
 from polars_regmetrics._core.errors import InputError, format_names
 from polars_regmetrics._core.roles import (
@@ -141,21 +141,34 @@ class Metric:
             sample_weight: Each row's weight.
 
         Returns:
-            The metric, or NaN if no row can be scored.
+            The metric, or NaN if no row can be scored. For arrays with a column for each of
+            several targets, the mean of the targets' metrics.
 
         Raises:
-            InputError: The arrays differ in length or in their pandas index, or are not numeric.
+            InputError: The arrays differ in shape or in their pandas index, or are not numeric.
 
         Examples:
             >>> prm.metrics.mae()([10, 20, None], [12, 16, 30], sample_weight=[3, 1, 1])
             2.5
         """
-        arrays = {"y_true": y_true, "y_pred": y_pred, "sample_weight": sample_weight}
-        frame = build_frame({name: data for name, data in arrays.items() if data is not None})
-        weight = None if sample_weight is None else "sample_weight"
-        expression = self.build_expression(PointPrediction("y_pred"), "y_true", weight)
-        value = frame.select(expression).item()
-        return math.nan if value is None else float(value)
+        values = self.evaluate_targets(y_true, y_pred, sample_weight)
+        return sum(values) / len(values)
+
+    def evaluate_targets(
+        self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None
+    ) -> list[float]:
+        """Return the metric of each column of the arrays."""
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        expression = self.build_expression(
+            PointPrediction("y_pred"), "y_true", next(iter(weights), None)
+        )
+        values = (
+            build_frame({"y_true": actual, "y_pred": predicted, **weights})
+            .select(expression)
+            .item()
+            for actual, predicted in pair_targets(y_true, y_pred)
+        )
+        return [math.nan if value is None else float(value) for value in values]
 
     def _call_definition(self, rows: Rows) -> pl.Expr:
         result = self.definition.function(rows, **self.parameters)
@@ -203,11 +216,31 @@ class Metric:
         )
         return self.definition is other.definition and first == second
 
-    def can_score(self, model: Model) -> bool:
-        """Return whether `model` is of a type that the metric takes."""
+    def _accepts_type(self, model: Model) -> bool:
         if self.needs_samples or self.trace.reads_all_levels:
             return isinstance(model, SampleForecast if self.needs_samples else QuantileForecast)
         return not (self.needs_forecast and isinstance(model, PointPrediction))
+
+    def _find_point(self, model: QuantileForecast) -> Column | None:
+        if self.definition.point_level is None:
+            return model.point_column
+        return model.columns_by_level.get(self.point_level)
+
+    def _list_absent_levels(self, model: Model) -> list[float]:
+        if not isinstance(model, QuantileForecast):
+            return []
+        lacks_point = self.trace.reads_point and self._find_point(model) is None
+        levels = self.trace.levels - model.columns_by_level.keys()
+        return sorted(levels | ({self.point_level} if lacks_point else set()))
+
+    def can_score(self, model: Model) -> bool:
+        """Return whether `model` is of a type that the metric takes, and has its levels."""
+        return self._accepts_type(model) and not self._list_absent_levels(model)
+
+    def get_presence(self, model: Model) -> Column | None:
+        """Return the `presence` of `model`, if the metric scores each row on its own levels."""
+        is_tolerant = self.trace.reads_all_levels and self.definition.is_builtin
+        return model.presence if is_tolerant and isinstance(model, QuantileForecast) else None
 
     def select_extras(
         self, model: Model, actual: Column | None, *, has_history: bool = False
@@ -288,15 +321,16 @@ class Metric:
     ) -> tuple[Column | None, dict[float, Column]]:
         """Return the point column and the quantile columns of `model` that the metric reads."""
         name, trace = self.definition.name, self.trace
-        if self.needs_samples and not self.can_score(model):
+        if self.needs_samples and not self._accepts_type(model):
             raise InputError(
                 f'{name} scores a sample forecast. Name its samples: prm.samples("draws"), or '
                 "sample_id= (--sample-id) for a long table."
             )
-        if not self.can_score(model):
+        if not self._accepts_type(model):
             raise InputError(
                 f"{name} scores a quantile forecast. Name its columns: "
-                'prm.quantiles({0.1: "q10", 0.5: "q50", 0.9: "q90"}), or --quantile 0.1=q10.'
+                'prm.quantiles({0.1: "q10", 0.5: "q50", 0.9: "q90"}), or --quantile 0.1=q10. '
+                'Columns such as "yhat_lower" need interval_level= (--interval-level).'
             )
         if isinstance(model, PointPrediction):
             if self.needs_actual and not has_actual:
@@ -313,13 +347,12 @@ class Metric:
             model = model.to_quantiles({*trace.levels, self.point_level})
         columns = model.columns_by_level
         levels = trace.levels | set(columns if trace.reads_all_levels else ())
-        required = levels | ({self.point_level} if trace.reads_point else set())
-        if missing := sorted(required - set(columns)):
+        if missing := self._list_absent_levels(model):
             raise InputError(
                 f"{self.name} needs the quantile {' and '.join(map(str, missing))}, which the "
                 f"forecast lacks. It has {format_names(columns)}. Add it, or use the metric wis."
             )
-        point = columns[self.point_level] if trace.reads_point else None
+        point = self._find_point(model) if trace.reads_point else None
         return point, {level: columns[level] for level in sorted(levels)}
 
     def bind_inputs(

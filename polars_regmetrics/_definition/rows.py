@@ -5,11 +5,10 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from functools import reduce
 
 import polars as pl
 
-from polars_regmetrics._core.columns import Column, get_column_key, to_expr
+from polars_regmetrics._core.columns import Column, get_column_key, reduce_balanced, to_expr
 from polars_regmetrics._core.errors import InputError, format_names
 from polars_regmetrics._core.roles import round_level
 from polars_regmetrics._core.validity import format_negative_scale
@@ -27,6 +26,7 @@ class MetricInputs:
     weight: pl.Expr | None = None
     error: pl.Expr | None = None
     """Actual minus predicted, where it is computed once for all metrics."""
+    is_ragged: bool = False
 
     @property
     def value_columns(self) -> list[pl.Expr]:
@@ -46,8 +46,9 @@ class MetricInputs:
 class Rows(ABC):
     """The rows of one group: input columns, and reducers that aggregate them to one value.
 
-    Every member but `levels` returns a `pl.Expr`. The reducers apply the weights, exclude rows
-    with a null input or a weight of 0, and propagate NaN. Each takes one value per row.
+    Every member but `levels` and `is_ragged` returns a `pl.Expr`. The reducers apply the weights,
+    exclude rows with a null input or a weight of 0, and propagate NaN. Each takes one value per
+    row.
 
     Examples:
         >>> @prm.metric
@@ -83,6 +84,11 @@ class Rows(ABC):
     def levels(self) -> list[float]:
         """All levels of a quantile forecast, in increasing order."""
         return sorted(self._inputs.quantiles)
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether a used row's quantile can be null. It is true only in built-in metrics."""
+        return self._inputs.is_ragged
 
     def forecast(self, level: float) -> pl.Expr:
         """Return the quantile at `level` of a quantile forecast."""
@@ -169,12 +175,15 @@ class Rows(ABC):
     def _apply_nan_rule(self, value: pl.Expr) -> pl.Expr:
         """Return `value`, null without rows, and NaN if an input is, which a comparison hides."""
         inputs = self._inputs
-        columns = [*inputs.quantiles.values(), *inputs.extras.values()]
+        quantiles = (x.fill_null(0.0) if inputs.is_ragged else x for x in inputs.quantiles.values())
+        columns = [*quantiles, *inputs.extras.values()]
         if inputs.point is not None:
             columns.append(self.error)
         elif inputs.actual is not None:
             columns.append(inputs.actual)
         # Absolute values keep opposite infinities from adding up to NaN.
-        nan_indicator = self.mean(reduce(operator.add, (column.abs() for column in columns)))
+        nan_indicator = self.mean(
+            reduce_balanced(operator.add, (column.abs() for column in columns))
+        )
         is_nan, has_rows = nan_indicator.is_nan(), nan_indicator.is_not_null()
         return pl.when(is_nan).then(math.nan).when(has_rows).then(value)

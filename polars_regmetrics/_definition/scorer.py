@@ -19,7 +19,9 @@ class _Score:
     def __call__(
         self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> float:
-        return -float(self._metric.to_loss(self._metric(y_true, y_pred, sample_weight)))
+        # The mean is of the losses, so that opposite biases of two targets do not cancel.
+        values = self._metric.evaluate_targets(y_true, y_pred, sample_weight)
+        return -float(sum(map(self._metric.to_loss, values)) / len(values))
 
 
 def make_scorer(metric: MetricLike) -> Any:

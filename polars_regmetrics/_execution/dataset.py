@@ -27,6 +27,8 @@ class Dataset:
     row_filter: pl.Expr | None = None
     multiplicity: pl.Expr | None = None
     """For the cells of a saved state, the number of rows that each stands for."""
+    resolutions: Mapping[str, str | float] = frozendict()
+    """For those cells, the length of the period that their time stands for, by its name."""
 
     @property
     def is_in_memory(self) -> bool:

@@ -9,6 +9,7 @@ from polars_regmetrics._binning.histogram import compute_adaptive_bucket
 from polars_regmetrics._binning.periods import choose_calendar_period
 from polars_regmetrics._binning.profile import ColumnProfile, supports_segments
 from polars_regmetrics._binning.sql import format_identifier
+from polars_regmetrics._binning.time_periods import fit_resolution
 from polars_regmetrics._binning.time_profile import TimeProfile, choose_step_width, to_ticks
 from polars_regmetrics._core.columns import TICKS_PER_SECOND, Column, to_expr
 from polars_regmetrics._core.errors import InputError
@@ -99,6 +100,7 @@ def _compute_period_profile(dataset: Dataset, name: str) -> ColumnProfile:
     dtype, (first, last) = time.dtype, time.core_range
     span_days = (last - first) / (time.ticks_per_day or 1)
     period = choose_calendar_period(span_days, 1 if dtype == pl.Date else 0, _MAX_PERIOD_COUNT)
+    period = fit_resolution(time, period)
     if isinstance(dtype, pl.Datetime) and dtype.time_zone is not None:
         # SQL has no literal with a time zone. The cast gives the time in UTC.
         sql = f"CAST({sql} AS TIMESTAMP)"
@@ -116,7 +118,7 @@ def _build_scored_mask(dataset: Dataset, roles: Roles) -> pl.Expr | None:
     conditions = [is_present(column) for column in list_nullable(roles.actual)]
     if roles.weight is not None:
         conditions.append(is_valid_row([], resolve_float(dataset.source.schema, roles.weight)))
-    predictions = list_nullable(*(model.columns[0] for model in roles.models.values()))
+    predictions = list_nullable(*(model.required_columns[0] for model in roles.models.values()))
     if len(predictions) == len(roles.models):
         conditions.append(pl.any_horizontal(map(is_present, predictions)))
     return pl.all_horizontal(conditions) if conditions else None
@@ -174,5 +176,13 @@ def compute_time_profile(dataset: Dataset, column: Column, roles: Roles | None) 
     firsts, lasts, row_counts = (steps[key].to_numpy() for key in ("first", "last", "scored"))
     undated_count = float(table["scored"].sum()) - float(dated["scored"].sum())
     return TimeProfile(
-        name, dtype, to_expr(column), tick_range, firsts, lasts, row_counts, undated_count
+        name,
+        dtype,
+        to_expr(column),
+        tick_range,
+        firsts,
+        lasts,
+        row_counts,
+        undated_count,
+        dataset.resolutions.get(name),
     )

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 import polars as pl
 
+from polars_regmetrics._core.columns import reduce_balanced
 from polars_regmetrics._execution.backends.query import ScanQuery
 from polars_regmetrics._planner.plan import MergeableScan
 from polars_regmetrics._planner.row_expr import InputColumn, NullMask, RowExpr, ShiftedValue
@@ -41,7 +42,7 @@ class TermSimplifier:
 def combine_conditions(conditions: Iterable[RowExpr]) -> pl.Expr | None:
     """Return the conjunction of `conditions`, or None if there are none."""
     expressions = [condition.expr for condition in sorted(conditions, key=lambda c: c.key)]
-    return reduce(operator.and_, expressions) if expressions else None
+    return reduce_balanced(operator.and_, expressions) if expressions else None
 
 
 def _build_term_expr(term: Term, identity: float) -> pl.Expr:

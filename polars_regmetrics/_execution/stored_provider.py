@@ -1,15 +1,19 @@
 """The `AggregateProvider` that rolls up the cells of saved states."""
 
+import itertools
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Self
 
 import polars as pl
 
+from polars_regmetrics._binning.time_periods import depends_on_exact_time
+from polars_regmetrics._core.columns import to_expr
 from polars_regmetrics._core.roles import SavedContents
+from polars_regmetrics._execution.profiling import compute_time_profile
 from polars_regmetrics._execution.scan_provider import ScanProvider
 from polars_regmetrics._planner.plan import AggregateRequest
 from polars_regmetrics._planner.row_expr import (
@@ -69,6 +73,21 @@ class StoredProvider(ScanProvider):
             if name in self.contents.input_names:
                 raise self.contents.build_error(f'The values of "{name.lstrip("§")}" are')
 
+    def _require_resolution(self, expressions: Sequence[pl.Expr]) -> None:
+        """Raise InputError if one of `expressions` can vary within the period of a cell."""
+        for time, key in itertools.product(self.dataset.resolutions, expressions):
+            if time in (names := key.meta.root_names()) and not key.meta.is_column():
+                rows = self.dataset.source.frame.lazy().select(map(to_expr, set(names))).unique()
+                profile = compute_time_profile(replace(self.dataset, row_filter=None), time, None)
+                if depends_on_exact_time(profile, key, rows.collect()):
+                    raise self.contents.build_error(
+                        f'The exact times in "{time}", which a key divides its periods by, are'
+                    )
+
+    def cache_expressions(self, expressions: Sequence[pl.Expr]) -> tuple[Self, list[pl.Expr]]:
+        self._require_resolution(expressions)
+        return super().cache_expressions(expressions)
+
     def get_aggregates(
         self, request: AggregateRequest, base: AggregateState | None = None
     ) -> AggregateState:
@@ -78,6 +97,7 @@ class StoredProvider(ScanProvider):
             is_binned = any(name.startswith("§") for name in key.meta.root_names())
             if not (is_binned or key.meta.is_row_separable(schema=self.dataset.source.schema)):
                 raise self.contents.build_error(f"The rows, which the key {key} combines, are")
+        self._require_resolution(request.grouping.input_expressions)
         specs: list[Sum | Maximum] = [_STORED_COUNT]
         shifts: dict[str, _Shift] = {}
         for spec in dict.fromkeys(request.specs):

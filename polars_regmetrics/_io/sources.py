@@ -56,6 +56,14 @@ class TableSource:
         """Return the same table, in which distinct cells of `names` are distinct values."""
         return self
 
+    def list_code_names(self) -> list[str]:
+        """Return the columns to read as keys where segments are chosen by default."""
+        return []
+
+    def list_spellings(self, names: Collection[str]) -> dict[str, list[tuple[Any, Any]]]:
+        """Return pairs of a value and its cell, for each of `names` that was parsed from text."""
+        return {}
+
     def resolve_header(self, name: str) -> TableSource | None:
         """Return the same table with a column respelled as `name`, if it has a similar one."""
         return None
@@ -75,6 +83,12 @@ class FileSource(TableSource):
     def with_key_columns(self, names: Collection[str]) -> TableSource:
         files = self._files.with_key_columns(names)
         return self if files is self._files else FileSource(files)
+
+    def list_code_names(self) -> list[str]:
+        return self._files.list_code_names()
+
+    def list_spellings(self, names: Collection[str]) -> dict[str, list[tuple[Any, Any]]]:
+        return self._files.list_spellings(names)
 
     def resolve_header(self, name: str) -> TableSource | None:
         files = self._files.resolve_header(name)

@@ -123,8 +123,10 @@ class SpecBuilder:
         return build_sum(Term(self.build_conditions(columns)))
 
     def list_model_columns(self, metric: Metric, model: Model) -> list[Column]:
-        """Return the columns of `model` that `metric` reads."""
+        """Return the columns of `model` in which a null excludes a row from `metric`."""
         point, quantiles = metric.select_columns(model, has_actual=self._roles.actual is not None)
+        if (presence := metric.get_presence(model)) is not None:
+            return [presence]
         others = model.columns if metric.needs_samples else []
         return [*([] if point is None else [point]), *quantiles.values(), *others]
 
@@ -148,7 +150,8 @@ class SpecBuilder:
             raise roles.saved.build_error(f"The metric {metric.name} is")
         point, quantiles = metric.select_columns(model, has_actual=roles.actual is not None)
         extras = self.resolve_extra_columns(metric, model)
-        columns = [roles.actual, roles.weight, point, *quantiles.values(), *extras.values()]
+        predictions = self.list_model_columns(metric, model)
+        columns = [roles.actual, roles.weight, *predictions, *extras.values()]
         raw_names = (resolve_column(self._schema, name)[0] for name in metric.trace.raw_columns)
         inputs = PlannedInputs(
             actual=None if roles.actual is None else self.get_input(roles.actual),
@@ -159,6 +162,7 @@ class SpecBuilder:
             raw=tuple(InputColumn(name, (), to_expr(name)) for name in raw_names),
             conditions=self.build_conditions([*columns, *paired_columns]),
             checks=self.weight_checks,
+            is_ragged=metric.get_presence(model) is not None,
         )
         # A user's definition may depend on mutable globals.
         is_cacheable = metric.definition.is_builtin and all(

@@ -44,6 +44,7 @@ class PlannedInputs:
     raw: tuple[InputColumn, ...]
     conditions: frozenset[RowExpr]
     checks: tuple[RowCheck, ...]
+    is_ragged: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,6 +163,7 @@ class PlannedRows(Rows):
                 extras={key: self._register_node(x) for key, x in inputs.extras.items()},
                 weight=None if weight is None else self._register_node(weight),
                 error=None if error is None else self._register_node(error),
+                is_ragged=inputs.is_ragged,
             )
         )
         self._weight_factors = () if weight is None else (self._build_row_expr(weight.column),)

@@ -1,22 +1,23 @@
 """Adds a backtest's derived columns: the horizon, and each window's scales from its history."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
+from polars_regmetrics._core.calendars import Calendar
 from polars_regmetrics._core.columns import Column, Frame, build_series_label, to_expr
 from polars_regmetrics._core.errors import InputError, build_name_error
 from polars_regmetrics._core.roles import HISTORY_SCALES, HORIZON, Roles
 from polars_regmetrics._core.schema import is_date_dtype, resolve_column, resolve_float
 from polars_regmetrics._io.sources import TableSource
 from polars_regmetrics._preparation import scales
-from polars_regmetrics._preparation.calendars import cast_time, compute_horizons
 from polars_regmetrics._preparation.history import SERIES_INDEX, History, HistoryBlock
+from polars_regmetrics._preparation.timeline import CUTOFF, TIME, Timeline, cast_time
 
-_STOP = "§stop"
+_STOP, _IS_PREDICTED = "§stop", "§is predicted"
 
 
 @dataclass
@@ -33,74 +34,66 @@ class HistorySource:
         return source is not None
 
 
-def join_columns(frame: Frame, table: pl.DataFrame, keys: Sequence[str]) -> Frame:
+def join_columns(frame: Frame, table: pl.DataFrame, keys: Mapping[str, pl.Expr]) -> Frame:
     """Return `frame` with the other columns of `table`, whose `keys` are distinct."""
     if not keys:
         return frame.with_columns(pl.lit(c[0], c.dtype).alias(c.name) for c in table)
-    rows = frame.lazy().join(table.lazy(), keys, "left", nulls_equal=True, maintain_order="left")
+    names = [f"§key {name}" for name in keys]
+    rows = frame.lazy().with_columns(**dict(zip(names, keys.values(), strict=True)))
+    table = table.rename(dict(zip(keys, names, strict=True)))
+    rows = rows.join(table.lazy(), names, "left", nulls_equal=True, maintain_order="left").drop(
+        names
+    )
     return rows.collect() if isinstance(frame, pl.DataFrame) else rows
 
 
-def resolve_time(schema: pl.Schema, roles: Roles, *, is_required: bool) -> Column | None:
+def find_time(schema: pl.Schema, roles: Roles) -> Column | None:
     """Return the named time, or the one date column that is not the cutoff."""
     names = [n for n in schema if is_date_dtype(schema[n]) and n != roles.backtest.cutoff]
-    if roles.time is not None or len(names) == 1:
-        return names[0] if roles.time is None else roles.time
-    if is_required or names:
+    return names[0] if roles.time is None and len(names) == 1 else roles.time
+
+
+def require_time(schema: pl.Schema, roles: Roles) -> Column:
+    """Return `find_time`, or raise InputError."""
+    if (time := find_time(schema, roles)) is None:
         raise InputError(
             "A backtest needs the time of each actual. Name its column with time= (--time)."
         )
-    return None
+    return time
 
 
-def list_cutoffs(source: TableSource, roles: Roles) -> tuple[pl.DataFrame, Roles]:
-    """Return the distinct cutoffs, with their times if a horizon is to be derived from those."""
-    schema, cutoff = source.schema, roles.backtest.cutoff
-    assert cutoff is not None
-    time = resolve_time(schema, roles, is_required=False)
-    time_names = [] if time is None or HORIZON in schema else to_expr(time).meta.root_names()
-    names = dict.fromkeys([cutoff, *time_names])
-    pairs = source.frame.lazy().select(map(to_expr, names)).unique().drop_nulls().collect()
-    count = pairs[cutoff].n_unique()
-    backtest = replace(roles.backtest, forecast_date=cutoff, forecast_date_count=count)
-    roles = replace(roles, time=cutoff if time is None else time, backtest=backtest)
-    roles.validate_columns(schema)
-    return pairs, roles
+def _build_time_keys(schema: pl.Schema, roles: Roles) -> dict[str, pl.Expr]:
+    """Return the time, and the cutoff in its dtype."""
+    assert roles.time is not None
+    dtype, name = resolve_column(schema, roles.time)[1], roles.backtest.cutoff
+    cutoff: pl.Expr = pl.lit(None, dtype)
+    if name is not None:
+        cutoff = cast_time(to_expr(name), schema[name], dtype, f'cutoff="{name}"')
+    return {TIME: to_expr(roles.time), CUTOFF: cutoff}
 
 
-def add_horizon(
-    source: TableSource, roles: Roles, pairs: pl.DataFrame, history: History | None
-) -> TableSource:
-    """Join the horizon of the `pairs` of `list_cutoffs`, in the steps of `history` if given."""
-    if pairs.width == 1 or roles.time is None:
-        return source
-    cutoffs, time = _cast_cutoff(source.schema, roles), to_expr(roles.time)
-    pairs = pairs.sort(cutoffs, time)
-    horizons = compute_horizons(pairs.select(cutoff=cutoffs, time=time), history)
-    table = pairs.with_columns(horizons.alias(HORIZON))
-    return source.map_frames(lambda frame: join_columns(frame, table, pairs.columns))
+def build_timeline(frame: Frame, roles: Roles) -> Timeline:
+    """Return the timeline of the backtest in `frame`."""
+    keys, names = _build_time_keys(frame.collect_schema(), roles), roles.backtest.series
+    return Timeline(frame.lazy().select(*map(to_expr, names), **keys), names)
 
 
-def _cast_cutoff(schema: pl.Schema, roles: Roles) -> pl.Expr:
-    cutoff, time = roles.backtest.cutoff, roles.time
-    assert cutoff is not None
-    assert time is not None
-    dtype = resolve_column(schema, time)[1]
-    return cast_time(to_expr(cutoff), schema[cutoff], dtype, f'cutoff="{cutoff}"')
+def add_horizon(source: TableSource, roles: Roles, table: pl.DataFrame) -> TableSource:
+    """Join the `table` of `Timeline.compute_horizons`."""
+    times = _build_time_keys(source.schema, roles)
+    keys = {name: times.get(name, to_expr(name)) for name in table.columns if name != HORIZON}
+    return source.map_frames(lambda frame: join_columns(frame, table, keys))
 
 
 def list_windows(frame: Frame, roles: Roles) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return the sorted keys of the series, and those of each window with its series' index."""
-    assert roles.time is not None
-    assert roles.actual is not None
-    backtest, schema = roles.backtest, frame.collect_schema()
-    if backtest.cutoff is None:
-        stop: pl.Expr = pl.when(to_expr(roles.actual).is_not_null()).then(to_expr(roles.time))
-    else:
-        stop = _cast_cutoff(schema, roles)
-    keys, rows = list(map(to_expr, backtest.window_names)), frame.lazy()
-    rows = rows.select(*keys, stop.alias(_STOP))
-    windows = (rows.group_by(keys).min() if keys else rows.min()).collect()
+    backtest, times = roles.backtest, _build_time_keys(frame.collect_schema(), roles)
+    is_predicted = roles.build_prediction_mask()
+    stop = pl.when(is_predicted).then(times[TIME]) if backtest.cutoff is None else times[CUTOFF]
+    keys = list(map(to_expr, backtest.window_names))
+    rows = frame.lazy().select(*keys, stop.alias(_STOP), is_predicted.alias(_IS_PREDICTED))
+    aggregates = pl.col(_STOP).min(), pl.col(_IS_PREDICTED).any()
+    windows = (rows.group_by(keys).agg(aggregates) if keys else rows.select(aggregates)).collect()
     if not (names := list(backtest.series)):
         return pl.DataFrame(), windows.with_columns(pl.lit(0).alias(SERIES_INDEX))
     series = windows[names].unique().sort(names, nulls_last=True)
@@ -108,9 +101,13 @@ def list_windows(frame: Frame, roles: Roles) -> tuple[pl.DataFrame, pl.DataFrame
 
 
 def open_history(
-    history: HistorySource, roles: Roles, series: pl.DataFrame, windows: pl.DataFrame
+    history: HistorySource,
+    roles: Roles,
+    timeline: Timeline,
+    series: pl.DataFrame,
+    windows: pl.DataFrame,
 ) -> History:
-    """Return the history of `series`, up to the last of `windows`."""
+    """Return the history of `series`, as far as any of `windows` can know it."""
     assert roles.time is not None
     assert roles.actual is not None
     source, time = history.source, to_expr(roles.time)
@@ -120,8 +117,12 @@ def open_history(
     source = source.with_key_columns(series.columns)
     name, dtype = resolve_column(source.schema, roles.time)
     time = cast_time(time, dtype, windows.schema[_STOP], f'Column "{name}" of history')
-    actual, last_time = resolve_float(source.schema, roles.actual), pl.lit(windows[_STOP]).max()
-    return History(source.convert_columns(names), series, time, actual, last_time)
+    # The history may date the step of a cutoff later than the cutoff does.
+    last_stop, targets = pl.lit(windows[_STOP]).max(), pl.lit(timeline.targets)
+    next_target = targets.filter(targets > last_stop).min()
+    is_needed = (pl.col(TIME) <= last_stop) | (pl.col(TIME) < next_target)
+    actual = resolve_float(source.schema, roles.actual)
+    return History(source.convert_columns(names), series, time, actual, is_needed)
 
 
 def add_scales(
@@ -130,16 +131,30 @@ def add_scales(
     windows: pl.DataFrame,
     blocks: Iterable[HistoryBlock],
     history: History,
+    *,
+    timeline: Timeline,
+    calendar: Calendar,
     season: int,
 ) -> tuple[TableSource, Roles]:
     """Join each window's scales, which are null where they are 0 or unknown."""
-    backtest, times = roles.backtest, history.times
-    stops = times.search_sorted(windows[_STOP], "left" if backtest.cutoff is None else "right")
-    stops *= windows[_STOP].is_not_null()
-    series = windows[SERIES_INDEX].to_numpy()
-    values = scales.compute_scales(blocks, times, season, series, stops.cast(int).to_numpy())
+    backtest, is_dated = roles.backtest, windows[_STOP].is_not_null().to_numpy()
+    indices, stop_times = calendar.compute_indices(history.times), windows[_STOP].drop_nulls()
+    stops = np.zeros(windows.height, int)
+    if backtest.cutoff is None:
+        stops[is_dated] = indices.searchsorted(calendar.compute_indices(stop_times))
+    else:
+        stops[is_dated] = indices.searchsorted(
+            timeline.locate_cutoffs(calendar, stop_times), "right"
+        )
+    values = scales.compute_scales(
+        blocks,
+        None if calendar.is_positional else indices,
+        season * calendar.step,
+        windows[SERIES_INDEX].to_numpy(),
+        stops,
+    )
     is_zero, is_known = values[0] == 0, np.isfinite(values).all(axis=0)
-    if windows.height and not is_known.any():
+    if (is_predicted := windows[_IS_PREDICTED].to_numpy()).any() and not is_known.any():
         history.check_overlap()
         raise InputError(
             f"history has no two finite actuals that are season={season} steps apart, for any "
@@ -149,16 +164,17 @@ def add_scales(
         name: pl.when(pl.Series(is_known & ~is_zero)).then(pl.Series(column))
         for name, column in zip(HISTORY_SCALES, values, strict=True)
     }
-    keys = backtest.window_names
+    keys = {name: to_expr(name) for name in backtest.window_names}
     table = windows.with_columns(**columns)[[*keys, *columns]]
-    is_dated = windows[_STOP].is_not_null().to_numpy()
     masks = {
         "a constant history": is_zero,
         "too little history, or NaN in it": ~is_known & is_dated,
-        # Without cutoffs, such a series has no actual to score.
         "rows whose cutoff is null": ~is_dated & (backtest.cutoff is not None),
     }
-    unscaled = {r: _format_series(windows.filter(m), backtest.series) for r, m in masks.items()}
+    unscaled = {
+        reason: _format_series(windows.filter(mask & is_predicted), backtest.series)
+        for reason, mask in masks.items()
+    }
     backtest = replace(backtest, season=season, unscaled_series=frozendict(unscaled))
     for sentence in backtest.describe_unscaled():
         logging.getLogger("polars_regmetrics").warning(sentence)
@@ -168,6 +184,6 @@ def add_scales(
 
 def _format_series(windows: pl.DataFrame, names: Sequence[str]) -> tuple[str, ...]:
     if not names or names[0].startswith("§"):
-        return ("total",) * bool(windows.height)
+        return ("total",) if windows.height else ()
     keys = windows[list(names)].unique().sort(names)
     return tuple(keys.select(build_series_label(names)).to_series())

@@ -3,21 +3,24 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from polars_regmetrics._core.arrays import Array
+from polars_regmetrics._core.calendars import Calendar, TimeSample
 from polars_regmetrics._core.columns import Frame
 from polars_regmetrics._core.errors import InputError, format_key
 from polars_regmetrics._execution import backends
 from polars_regmetrics._execution.backends.query import ScanQuery
 from polars_regmetrics._execution.backends.streaming import stream_batches
+from polars_regmetrics._preparation.timeline import TIME, Timeline
 
 MAX_MATRIX_CELLS = 2**26
 NULL_ACTUAL = -np.inf
-TIME, ACTUAL, SERIES_INDEX = "§time", "§actual", "§series"
+ACTUAL, SERIES_INDEX = "§actual", "§series"
 
 _BATCH_ROW_COUNT = 2**19
 _SAMPLE_CELL_COUNT = 2**17
@@ -35,21 +38,21 @@ class HistoryBlock(NamedTuple):
     start: int
     values: Array
 
-    def sample_times(self) -> tuple[Array, Array]:
-        """Return the series and the time's index of each actual of some of the series."""
+    def sample_times(self, times: pl.Series) -> TimeSample:
+        """Return the times of the actuals of some of the series, given all `times`."""
         sample = self.values[:: 1 + self.values.size // _SAMPLE_CELL_COUNT]
         sequences, positions = np.nonzero(~np.isnan(sample))
-        return sequences, positions + self.start
+        return TimeSample(sequences, times.gather(positions + self.start))
 
 
 class History:
-    """The rows of `frame` that belong to the distinct keys in `series`, up to `last_time`.
+    """The rows of `frame` that belong to the distinct keys in `series`.
 
-    `time` and `actual` are expressions on `frame`.
+    `time` and `actual` are expressions on `frame`. `is_needed` selects the earlier `TIME` values.
     """
 
     def __init__(
-        self, frame: Frame, series: pl.DataFrame, time: pl.Expr, actual: pl.Expr, last_time: pl.Expr
+        self, frame: Frame, series: pl.DataFrame, time: pl.Expr, actual: pl.Expr, is_needed: pl.Expr
     ) -> None:
         self._frame, self._names, self._time, self._actual = frame, series.columns, time, actual
         schema, self.series_count = frame.collect_schema(), series.height
@@ -61,9 +64,7 @@ class History:
         self._series = self._cast_keys(series.lazy()).with_row_index(SERIES_INDEX).collect()
         counts = backends.run_scan(ScanQuery({TIME: time}, keys={TIME: pl.col(TIME)}), frame)
         self._row_count = float(counts.to_series(1).sum())
-        self.times = counts.filter(pl.col(TIME) <= last_time)[TIME].sort()
-        self.sample: tuple[Array, Array] | None = None
-        """`HistoryBlock.sample_times` of the first block, once that is read."""
+        self.times = counts.filter(is_needed)[TIME].sort()
 
     def _cast_keys(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         return rows.with_columns(pl.col(name).cast(t) for name, t in self._key_dtypes.items())
@@ -94,9 +95,16 @@ class History:
                 self._check_duplicates()
             for _, cells in results:
                 values.ravel()[cells] = np.fmax(values.ravel()[cells], NULL_ACTUAL)
-            block = HistoryBlock(indices, start, values)
-            self.sample = self.sample or block.sample_times()
-            yield block
+            yield HistoryBlock(indices, start, values)
+
+    def read_calendar(self, timeline: Timeline) -> tuple[Calendar, Iterator[HistoryBlock]]:
+        """Return the calendar of the history and of `timeline`, and `iterate_blocks`."""
+        blocks = self.iterate_blocks()
+        if (first := next(blocks, None)) is None:
+            return timeline.infer_calendar(), blocks
+        calendar = timeline.infer_calendar(first.sample_times(self.times), self.times)
+        # Unlike a list, its iterator releases the block once that is consumed.
+        return calendar, chain(iter([first]), blocks)
 
     def _partition_series(self) -> list[tuple[Array, int, int]]:
         """Return each block's series and range of times. Series with similar spans share one."""
@@ -193,6 +201,8 @@ def _choose_key_dtype(first: pl.DataType, second: pl.DataType) -> pl.DataType:
     """Return the dtype in which to compare keys that two tables store differently."""
     if first.is_integer() and second.is_integer():
         return pl.Int128()
+    if {first, second} == {pl.Float32, pl.Float64}:
+        return pl.Float32()
     return pl.Float64() if first.is_numeric() and second.is_numeric() else pl.String()
 
 

@@ -5,14 +5,17 @@ from dataclasses import replace
 
 import polars as pl
 
+from polars_regmetrics._core.calendars import Calendar
 from polars_regmetrics._core.columns import to_expr
 from polars_regmetrics._core.errors import InputError, format_key
 from polars_regmetrics._core.roles import PointPrediction, Roles
 from polars_regmetrics._core.schema import resolve_column, resolve_float
+from polars_regmetrics._core.validity import has_nonzero_weight
 from polars_regmetrics._io.sources import TableSource
 from polars_regmetrics._preparation import backtests, scales
 from polars_regmetrics._preparation.backtests import HistorySource
 from polars_regmetrics._preparation.history import MAX_MATRIX_CELLS
+from polars_regmetrics._preparation.identity import check_unique_forecasts
 
 
 def _sum_level(
@@ -22,14 +25,17 @@ def _sum_level(
     assert roles.time is not None
     time_name = resolve_column(source.schema, roles.time)[0]
     backtest = replace(roles.backtest, series=tuple(names))
-    keys = {name: to_expr(name) for name in backtest.window_names} | {
-        time_name: to_expr(roles.time)
-    }
+    dates = [] if backtest.forecast_date is None else [backtest.forecast_date]
+    keys = {name: to_expr(name) for name in (*names, *dates)} | {time_name: to_expr(roles.time)}
     points = {f"§point{i}": column for i, column in enumerate(roles.point_columns.values())}
     columns = {"§actual": roles.actual, "§weight": roles.weight, **points}
     values = {n: resolve_float(source.schema, c) for n, c in columns.items() if c is not None}
-    rows = source.frame.lazy().select(**keys, **values).group_by(map(to_expr, keys))
-    table = rows.agg(pl.when(pl.col(n).null_count() == 0).then(pl.col(n).sum()) for n in values)
+    rows = source.frame.lazy().select(**keys, **values)
+    if roles.weight is not None:
+        rows = rows.filter(has_nonzero_weight(pl.col("§weight")))
+    table = rows.group_by(map(to_expr, keys)).agg(
+        pl.when(pl.col(n).null_count() == 0).then(pl.col(n).sum()) for n in values
+    )
     if not names:
         # The total is a series too, so that its cutoffs are averaged like those of the others.
         table, backtest = table.with_columns(**{"§total": 0}), replace(backtest, series=("§total",))
@@ -59,7 +65,7 @@ def _list_parents(source: TableSource, series: pl.DataFrame, names: Sequence[str
             "cannot be assigned to one. Use columns that are constant within a series."
         )
     parents = members[list(names)].unique().sort(names, nulls_last=True).with_row_index("§parent")
-    return backtests.join_columns(members, parents, names).lazy().collect()["§parent"]
+    return members.join(parents, names, "left", nulls_equal=True, maintain_order="left")["§parent"]
 
 
 def iterate_levels(
@@ -75,17 +81,42 @@ def iterate_levels(
         raise InputError("evaluate_levels sums point predictions. Add the quantile 0.5.")
     for name in (name for names in levels for name in names):
         resolve_column(source.schema, name)
-    roles = replace(roles, time=backtests.resolve_time(source.schema, roles, is_required=True))
+    roles = replace(roles, time=backtests.require_time(source.schema, roles))
+    check_unique_forecasts(source.frame, roles, (), ())
+    timeline = backtests.build_timeline(source.frame, roles)
     if history is None:
+        _check_shared_dates(timeline.infer_calendar(), timeline.targets, "The backtest")
         yield from (_sum_level(source, roles, names) for names in levels)
         return
     series, windows = backtests.list_windows(source.frame, roles)
-    rows = backtests.open_history(history, roles, series, windows)
-    is_small = series.height * len(rows.times) <= MAX_MATRIX_CELLS
-    cached_blocks = list(rows.iterate_blocks()) if is_small else None
+    rows = backtests.open_history(history, roles, timeline, series, windows)
+    calendar, blocks = rows.read_calendar(timeline)
+    _check_shared_dates(calendar, timeline.targets, "The backtest")
+    _check_shared_dates(calendar, rows.times, "history")
+    cached_blocks = list(blocks) if series.height * len(rows.times) <= MAX_MATRIX_CELLS else None
+    del blocks
     for names in levels:
         parents = _list_parents(source, series, names).to_numpy()
-        blocks = scales.sum_blocks(cached_blocks or rows.iterate_blocks(), parents, len(rows.times))
+        sums = scales.sum_blocks(cached_blocks or rows.iterate_blocks(), parents, len(rows.times))
         level_source, level_roles = _sum_level(source, roles, names)
         windows = backtests.list_windows(level_source.frame, level_roles)[1]
-        yield backtests.add_scales(level_source, level_roles, windows, blocks, rows, history.season)
+        yield backtests.add_scales(
+            level_source,
+            level_roles,
+            windows,
+            sums,
+            rows,
+            timeline=timeline,
+            calendar=calendar,
+            season=history.season,
+        )
+
+
+def _check_shared_dates(calendar: Calendar, times: pl.Series, subject: str) -> None:
+    """Raise InputError if two of the distinct `times` are one step, which a sum would separate."""
+    shared = times.filter(pl.Series(calendar.compute_indices(times)).is_duplicated())
+    if len(shared):
+        raise InputError(
+            f"{subject} dates one step as both {shared[0]} and {shared[1]}, so its series cannot "
+            'be summed. Date all of them alike, as with pl.col(time).dt.truncate("1mo").'
+        )

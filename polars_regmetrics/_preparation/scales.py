@@ -1,6 +1,5 @@
 """The error of the seasonal naive forecast on each series' history, up to each cutoff."""
 
-import logging
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,11 +8,9 @@ import polars as pl
 
 from polars_regmetrics._core.arrays import Array, ignore_float_errors
 from polars_regmetrics._core.errors import InputError
-from polars_regmetrics._preparation.calendars import index_times
 from polars_regmetrics._preparation.history import MAX_MATRIX_CELLS, NULL_ACTUAL, HistoryBlock
 
 _CHUNK_CELL_COUNT = 2**17
-_MIN_REGULAR_SHARE = 2 / 3
 
 
 def _lag_values(values: Array, indices: Array, lag: int) -> Array:
@@ -29,42 +26,39 @@ def _lag_values(values: Array, indices: Array, lag: int) -> Array:
     return np.asarray(lagged)
 
 
-def infer_lag(block: HistoryBlock, times: pl.Series, season: int) -> tuple[Array, int]:
-    """Return the calendar index of each of `times`, and the length of `season` steps in it."""
-    indices, step, regular_share = index_times(times, *block.sample_times())
-    if regular_share < _MIN_REGULAR_SHARE:
-        logging.getLogger("polars_regmetrics").warning(
-            "Only %.0f%% of the history's consecutive times are one step apart, and scales skip "
-            "the other pairs. Add the absent rows, or number the periods with integers.",
-            100 * regular_share,
-        )
-    return indices, season * (step or 1)
+def _lag_positions(values: Array, is_present: Array, lag: int) -> Array:
+    """Return `values` as they were `lag` present cells earlier in their row."""
+    rows, columns = np.nonzero(is_present)
+    lagged, is_paired = np.full(values.shape, np.nan), rows[lag:] == rows[:-lag]
+    sources = values[rows[:-lag], columns[:-lag]]
+    lagged[rows[lag:][is_paired], columns[lag:][is_paired]] = sources[is_paired]
+    return lagged
 
 
 def compute_scales(
-    blocks: Iterable[HistoryBlock], times: pl.Series, season: int, series: Array, stops: Array
+    blocks: Iterable[HistoryBlock], indices: Array | None, lag: int, series: Array, stops: Array
 ) -> Array:
     """Return the naive MAE and MSE, as two rows, of each of `series` on the times before `stops`.
 
-    They are NaN without any pair of actuals that are `season` steps apart.
+    `indices` place the times in the calendar. Without them, the `lag` counts each series' rows.
+    The scales are NaN without any pair of actuals that are `lag` apart.
     """
-    scales, calendar = np.full((2, len(series)), np.nan), None
+    scales = np.full((2, len(series)), np.nan)
     for block in blocks:
-        calendar = calendar or infer_lag(block, times, season)
         rows = np.full(max(series.max(initial=0), block.series_indices.max()) + 1, -1)
         rows[block.series_indices] = np.arange(len(block.series_indices))
         windows = np.flatnonzero(rows[series] >= 0)
         windows = windows[rows[series[windows]].argsort()]
-        columns = (stops[windows] - block.start).clip(0, block.values.shape[1])
-        indices = calendar[0][block.start : block.start + block.values.shape[1]]
+        columns = (stops[windows] - block.start).clip(0, width := block.values.shape[1])
+        own_indices = None if indices is None else indices[block.start : block.start + width]
         scales[:, windows] = _average_differences(
-            block.values, indices, calendar[1], rows[series[windows]], columns
+            block.values, own_indices, lag, rows[series[windows]], columns
         )
     return scales
 
 
 def _average_differences(
-    values: Array, indices: Array, lag: int, rows: Array, stops: Array
+    values: Array, indices: Array | None, lag: int, rows: Array, stops: Array
 ) -> Array:
     """Return the mean absolute and squared difference of the sorted `rows`, before `stops`."""
     starts = np.unique(np.r_[0, stops[stops < values.shape[1]]])
@@ -78,7 +72,10 @@ def _average_differences(
         )
         if (is_null := chunk == NULL_ACTUAL).any():
             chunk = np.where(is_null, np.nan, chunk)
-        differences = _lag_values(chunk, indices, lag)
+        if indices is None:
+            differences = _lag_positions(chunk, is_null | (chunk == chunk), lag)
+        else:
+            differences = _lag_values(chunk, indices, lag)
         differences -= chunk
         is_pair = differences == differences
         np.fmax(np.abs(differences, out=differences), 0, out=differences)

@@ -5,13 +5,20 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Literal, NamedTuple
 
+import polars as pl
+
 from polars_regmetrics._planner.row_expr import RowExpr, ShiftedValue
 from polars_regmetrics._planner.specs import Maximum, Sum
 
 ROWS = "§n"
-STATUS_PREFIX = "§status "
+FINGERPRINT = "§fingerprint"
+FIRST_TICK = "§first tick"
+STATUS_PREFIX, VALUE_PREFIX = "§status ", "§value "
 NULL, FINITE, ZERO, NON_FINITE = range(4)
 """The status of an input in a cell. All rows of a cell have the same."""
+
+_NAN_STAND_IN = 1.2345e308
+_MIXING_STEPS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 
 
 class Factor(NamedTuple):
@@ -64,3 +71,19 @@ def to_product(spec: Sum | Maximum, term_keys: Collection[str]) -> Product:
     """Return the part of `spec` that consists of the terms in `term_keys`."""
     factors = (factor for factor in map(to_factor, spec.term.nodes) if factor.key in term_keys)
     return Product("sum" if isinstance(spec, Sum) else "max", tuple(sorted(factors)))
+
+
+def build_row_hash(*values: pl.Expr) -> pl.Expr:
+    """Return 24 bits for each row from the Float64 `values`, whose sum is a cell's fingerprint.
+
+    Polars' own hashes change between releases. The mixing is the finalizer of SplitMix64.
+    """
+    state: pl.Expr = pl.lit(0, pl.UInt64)
+    for value in values:
+        # Adding zero turns -0.0 into 0.0, and NaN has many bit patterns.
+        number = (value + 0.0).fill_nan(_NAN_STAND_IN).fill_null(-_NAN_STAND_IN)
+        state = state + number.reinterpret(dtype=pl.UInt64)
+        for shift, factor in _MIXING_STEPS:
+            state = state.xor(state // 2**shift) * pl.lit(factor, pl.UInt64)
+    # A sum of 2^29 of these is exact in Float64.
+    return (state // 2**40).cast(pl.Float64)

@@ -1,18 +1,23 @@
 """What a saved state means. docs/monitoring.md describes the format."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from polars_regmetrics._core.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _SHARED_FIELDS = (
     *("actual", "weight", "cluster", "time", "is_time_named", "is_independent", "detects_series"),
     *("series", "cutoff", "forecast_date", "average", "season", "computed_roles"),
     *("by", "every", "metrics"),
 )
+# Version 1 does not record whether its metrics were the default ones.
+_FIRST_DEFAULTS = (["mae", "rmse", "bias"], ["wis"])
+
+type Spellings = list[tuple[str | None, str | None]]
+"""Pairs of a value as text, or None for null, and a cell that was read as it."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,19 @@ class Manifest:
     default_metrics: list[str]
     terms: list[list[list[Any]]]
     """For each per-row term, the references under which definitions compute it."""
+    format_version: int = FORMAT_VERSION
+    has_default_metrics: bool = False
+    """Whether the models decided the metrics, so that other states may have more or fewer."""
+    is_time_exact: bool = False
+    """Whether truncating the time to `every` changed none."""
+    has_derived_horizon: bool = False
+    has_varying_actuals: bool = False
+    optional_levels: Mapping[str, list[float]] = frozendict()
+    """For each forecast whose rows differ in their levels, those that some lack."""
+    separate_points: Sequence[str] = ()
+    """The forecasts that have a point prediction besides their median."""
+    spellings: Mapping[str, Spellings] = frozendict()
+    """For each key that was parsed from text, the values that were not written as they print."""
 
     @property
     def key_names(self) -> list[str]:
@@ -54,7 +72,7 @@ class Manifest:
 
     def to_json(self) -> str:
         """Return the manifest with its format version."""
-        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, allow_nan=False)
+        return json.dumps(asdict(self), allow_nan=False)
 
     def get_comparable(self, field: str) -> object:
         """Return `field` without what does not affect the sums, such as the order of the keys."""
@@ -67,12 +85,23 @@ class Manifest:
 def parse_manifest(text: str, source: str) -> Manifest:
     """Return the manifest in `text`. A KeyError, TypeError or ValueError means it is damaged."""
     values = json.loads(text)
-    if (version := values["format_version"]) != FORMAT_VERSION:
+    if (version := values["format_version"]) not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f'"{source}" has the state format version {version!r}, and this release reads version '
+            f'"{source}" has the state format version {version!r}, and this release reads up to '
             f"{FORMAT_VERSION}. Upgrade polars-regmetrics."
         )
-    return Manifest(**{field.name: values[field.name] for field in fields(Manifest)})
+    if version == 1:
+        values["has_default_metrics"] = values["default_metrics"][:3] in _FIRST_DEFAULTS
+    return Manifest(**values)
+
+
+def list_shared_metrics(manifests: Sequence[Manifest]) -> dict[str, dict[str, Any]]:
+    """Return the metrics of the first of `manifests` that all the others have."""
+    return {
+        label: metric
+        for label, metric in manifests[0].metrics.items()
+        if all(label in each.metrics for each in manifests)
+    }
 
 
 def check_mergeable(manifests: Sequence[tuple[str, Manifest]]) -> None:
@@ -85,11 +114,14 @@ def check_mergeable(manifests: Sequence[tuple[str, Manifest]]) -> None:
             f"The states differ in {field}: {values}. Load them separately, or save them alike."
         )
 
+    has_defaults = all(each.has_default_metrics for _, each in manifests)
+    is_intersected = has_defaults and list_shared_metrics([each for _, each in manifests])
     for source, manifest in manifests:
-        for name, kind in manifest.models.items():
+        for name, levels in manifest.models.items():
+            kind = "quantiles" if isinstance(levels, list) else levels
             if (known := models.setdefault(name, (source, kind)))[1] != kind:
                 raise build_error(f'predicted, for the model "{name}"', known, (source, kind))
-        for field in _SHARED_FIELDS:
+        for field in _SHARED_FIELDS[: -1 if is_intersected else None]:
             if manifest.get_comparable(field) != first.get_comparable(field):
                 a, b = (each.get_comparable(field) for each in (first, manifest))
                 label = "by, their keys" if field == "by" else field

@@ -196,6 +196,7 @@ def outlier_rate(rows: Rows, k: float = 3.0) -> pl.Expr:
     bounds=(0, 1),
     formula="share of Σ|e|^power from the largest max(1, ⌊fraction·n⌋) errors",
     undefined="every error is 0",
+    pools=True,
 )
 def tail_share(rows: Rows, fraction: float = 0.1, power: float = 2.0) -> pl.Expr:
     """Share of the total loss that comes from the largest errors.

@@ -2,14 +2,14 @@
 
 # ruff: noqa: D417 (`rows` is not part of a metric's public signature)
 
+import math
 import operator
-from collections.abc import Callable
-from functools import reduce
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 
 import polars as pl
 
-from polars_regmetrics._core.columns import Column
+from polars_regmetrics._core.columns import Column, reduce_balanced
 from polars_regmetrics._core.errors import InputError, format_names
 from polars_regmetrics._core.roles import SAMPLE_SCORE_PREFIX, round_level
 from polars_regmetrics._core.samples import ESTIMATORS
@@ -23,12 +23,23 @@ from polars_regmetrics.metrics._scaled import get_scale
 _ZERO_SCALE = "inf where only the scale is 0"
 
 
+def _average_levels(rows: Rows, terms: Iterable[pl.Expr], factor: float = 1) -> pl.Expr:
+    """Return `factor` times each row's mean of `terms`, over the levels that the row has."""
+    if not rows.is_ragged:
+        return reduce_balanced(operator.add, terms) * (factor / len(rows.levels))
+    masks = [rows.forecast(level).is_not_null() for level in rows.levels]
+    masked = (
+        pl.when(mask).then(term.fill_null(math.nan)).otherwise(0.0)
+        for mask, term in zip(masks, terms, strict=True)
+    )
+    count = reduce_balanced(operator.add, (mask.cast(pl.Float64) for mask in masks))
+    return reduce_balanced(operator.add, masked) * factor / count
+
+
 def _compute_quantile_loss(rows: Rows, factor: float = 2) -> pl.Expr:
     """Return `factor` times each row's mean pinball loss over all levels."""
-    losses = [
-        compute_pinball_loss(rows.actual - rows.forecast(level), level) for level in rows.levels
-    ]
-    return reduce(operator.add, losses) * (factor / len(losses))
+    losses = (compute_pinball_loss(rows.actual - rows.forecast(q), q) for q in rows.levels)
+    return _average_levels(rows, losses, factor)
 
 
 @metric(
@@ -79,8 +90,11 @@ def crossing_rate(rows: Rows) -> pl.Expr:
         >>> frame.select(forecast.crossing_rate()).item()
         0.5
     """
-    pairs = pairwise(rows.forecast(level) for level in rows.levels)
-    return rows.mean(reduce(operator.or_, (low > high for low, high in pairs), pl.lit(False)))
+    quantiles = list(map(rows.forecast, rows.levels))
+    if rows.is_ragged:
+        return rows.mean(pl.concat_list(quantiles).list.drop_nulls().list.diff().list.min() < 0)
+    crossings = [pl.lit(False), *(low > high for low, high in pairwise(quantiles))]
+    return rows.mean(reduce_balanced(operator.or_, crossings))
 
 
 @metric(
@@ -119,7 +133,7 @@ def _average_over_intervals(
     # Each interval occurs twice, and the median once.
     tails = (min(pair) for pair in zip(levels, levels[::-1], strict=True))
     parts = (compute_part(tail, rows.forecast(tail), rows.forecast(1 - tail)) for tail in tails)
-    return rows.mean(reduce(operator.add, parts) / len(levels))
+    return rows.mean(_average_levels(rows, parts))
 
 
 @metric(

@@ -124,7 +124,9 @@ def mpe(rows: Rows) -> pl.Expr:
     return rows.mean(compute_ratio(rows.error, rows.actual))
 
 
-@metric(best="zero", unit="fraction", formula="Σe / Σy", undefined="inf where only Σy is 0")
+@metric(
+    best="zero", unit="fraction", formula="Σe / Σy", undefined="inf where only Σy is 0", pools=True
+)
 def percent_bias(rows: Rows) -> pl.Expr:
     """Total error as a share of total actuals.
 
@@ -179,6 +181,7 @@ def smape(rows: Rows) -> pl.Expr:
     undefined="inf where only the divisor is 0",
     title="NRMSE",
     quadratic=True,
+    pools=True,
 )
 def nrmse(rows: Rows, by: Literal["mean", "range", "std", "iqr"] = "mean") -> pl.Expr:
     """RMSE relative to the mean or the dispersion of the actuals.

@@ -86,7 +86,9 @@ def rmsse(rows: Rows, scale: Column | None = None) -> pl.Expr:
     return msse.function(rows, scale).sqrt()
 
 
-@metric(bounds=NON_NEGATIVE, formula="MAE / the baseline's MAE", undefined=_PERFECT_BASELINE)
+@metric(
+    bounds=NON_NEGATIVE, formula="MAE / the baseline's MAE", undefined=_PERFECT_BASELINE, pools=True
+)
 def relative_mae(rows: Rows, baseline: Column) -> pl.Expr:
     """MAE divided by the MAE of `baseline`, on the rows that both predicted.
 
@@ -102,7 +104,12 @@ def relative_mae(rows: Rows, baseline: Column) -> pl.Expr:
     return compute_ratio(rows.mean(rows.error.abs()), rows.mean(baseline_error.abs()))
 
 
-@metric(bounds=NON_NEGATIVE, formula="RMSE / the baseline's RMSE", undefined=_PERFECT_BASELINE)
+@metric(
+    bounds=NON_NEGATIVE,
+    formula="RMSE / the baseline's RMSE",
+    undefined=_PERFECT_BASELINE,
+    pools=True,
+)
 def relative_rmse(rows: Rows, baseline: Column) -> pl.Expr:
     """RMSE divided by the RMSE of `baseline`, on the rows that both predicted.
 

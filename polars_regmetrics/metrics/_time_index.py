@@ -8,12 +8,13 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from polars_regmetrics._core.columns import TICKS_PER_SECOND
 from polars_regmetrics._core.quantile_rule import get_field
-
-# Merging two timestamps into one index costs this many regular differences. A few extra rows do
-# not hide a monthly series, but sparse daily rows do not count as one.
-_COLLISION_PENALTY = 3
+from polars_regmetrics._core.time_indices import (
+    compute_step,
+    is_irregular,
+    list_candidate_indices,
+    score_regularity,
+)
 
 
 def add_time_index(series: pl.Expr, dtype: pl.DataType) -> pl.Expr:
@@ -21,10 +22,11 @@ def add_time_index(series: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 
     Each calendar gives a candidate index, whose step is its most frequent positive difference.
     The result is the first candidate with the most differences equal to its step. `step` is null
-    for fewer than two distinct timestamps. The `actual` field is kept.
+    for fewer than two distinct timestamps. If no candidate fits, each timestamp is one step.
+    The `actual` field is kept.
     """
-    actual = get_field("actual")
-    indices = list_candidate_indices(get_field("time"), dtype)
+    actual, time = get_field("actual"), get_field("time")
+    indices = list(list_candidate_indices(time, time, dtype).values())
     series, indices = _add_fields(series, [actual], "index", indices)
     series, steps = _add_fields(
         series, [actual, *indices], "step", (compute_step(_subtract_previous(x)) for x in indices)
@@ -36,7 +38,18 @@ def add_time_index(series: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     def select_best(values: list[pl.Expr]) -> pl.Expr:
         return pl.coalesce(pl.when(best == i).then(value) for i, value in enumerate(values))
 
-    return series.list.eval(pl.struct(actual, index=select_best(indices), step=select_best(steps)))
+    series = series.list.eval(
+        pl.struct(actual, index=select_best(indices), step=select_best(steps))
+    )
+    index, step = get_field("index"), get_field("step")
+    is_ranked = is_irregular(_subtract_previous(index), step)
+    return series.list.eval(
+        pl.struct(
+            actual,
+            index=pl.when(is_ranked).then(index.rank("dense").cast(pl.Int64)).otherwise(index),
+            step=pl.when(is_ranked).then(1).otherwise(step),
+        )
+    )
 
 
 def _add_fields(
@@ -50,41 +63,3 @@ def _add_fields(
 
 def _subtract_previous(index: pl.Expr) -> pl.Expr:
     return index - index.shift()
-
-
-def score_regularity(differences: pl.Expr, step: pl.Expr) -> pl.Expr:
-    """Return how well a calendar fits, given the `differences` of consecutive indices in it."""
-    return pl.when(differences == 0).then(-_COLLISION_PENALTY).otherwise(differences == step).sum()
-
-
-def compute_step(differences: pl.Expr) -> pl.Expr:
-    """Return the most frequent of the positive `differences`."""
-    return differences.filter(differences > 0).mode().min()
-
-
-def list_candidate_indices(time: pl.Expr, dtype: pl.DataType) -> list[pl.Expr]:
-    """Return the Int64 indices of `time` in each calendar, in order of preference."""
-    elapsed = time.to_physical().cast(pl.Int64)
-    if dtype not in (pl.Date, pl.Datetime):
-        return [elapsed]
-    # Months and days use the local date, so month lengths and daylight saving have no effect.
-    month = time.dt.year().cast(pl.Int64) * 12 + time.dt.month()
-    day = time.dt.date().cast(pl.Int64)
-    # Day 0 is a Thursday, and any fixed start of the week gives the same differences.
-    active_day = day // 7 * (day % 7).n_unique() + (day % 7).rank("dense")
-    if not isinstance(dtype, pl.Datetime):
-        return [month, active_day, day]
-    hour_ticks = 3600 * int(TICKS_PER_SECOND[dtype.time_unit])
-    return [month, active_day, day, _compute_active_time(time, active_day, hour_ticks), elapsed]
-
-
-def _compute_active_time(time: pl.Expr, active_day: pl.Expr, hour_ticks: int) -> pl.Expr:
-    """Return local time in ticks, without the weekdays and hours that never occur in `time`."""
-    ticks = time.dt.replace_time_zone(None).to_physical()
-    time_of_day = time.dt.hour().rank("dense").cast(pl.Int64) * hour_ticks + ticks % hour_ticks
-    # A day runs from its earliest to its latest time, so a 09:30 opening follows the last close.
-    step = (
-        compute_step(_subtract_previous(ticks)).clip(upper_bound=hour_ticks).fill_null(hour_ticks)
-    )
-    day_ticks = ((time_of_day.max() - time_of_day.min()) // step + 1) * step
-    return active_day * day_ticks + time_of_day

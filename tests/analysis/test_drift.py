@@ -90,3 +90,25 @@ def test_invalid_every_or_missing_time_raises_input_error():
         evaluate_over_time(build_date_range((2024, 1, 1), (2024, 2, 1)), "weekly")
     with pytest.raises(prm.InputError, match="time="):
         pl.DataFrame({"e": [1]}).reg.audit(error="e").over_time()
+
+
+@pytest.mark.parametrize("every", [3, "1q"])
+def test_periods_of_month_codes_follow_calendar(every):
+    rows = pl.DataFrame({"month": [202211, 202212, *range(202301, 202307)], "e": 1.0})
+    table = rows.reg.audit(error="e", time="month").over_time(every, ci=None)
+    assert table["period", "partial", "n"].rows() == [
+        (202210, True, 2),
+        (202301, False, 3),
+        (202304, False, 3),
+    ]
+
+
+@pytest.mark.parametrize("zone", ["Europe/London", "Europe/Paris", "Australia/Sydney"])
+def test_periods_of_local_days_stored_in_utc_are_local_months(zone, tmp_path):
+    days = pl.datetime_range(dt.date(2023, 3, 1), dt.date(2023, 4, 30), time_zone=zone, eager=True)
+    rows = pl.DataFrame({"at": days.dt.convert_time_zone("UTC"), "e": days.dt.month()})
+    for index, part in enumerate(rows.iter_slices(9)):
+        part.reg.audit(error="e").save_state(tmp_path / f"{index}.parquet")
+    for audit in (rows.reg.audit(error="e"), prm.load_state(tmp_path)):
+        table = audit.over_time("1mo", ci=None)
+        assert table["partial", "n", "mae"].rows() == [(False, 31, 3), (False, 30, 4)]

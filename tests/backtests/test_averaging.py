@@ -141,3 +141,16 @@ def test_repr_states_average_and_dependence():
     assert 'so are rows near in "cutoff"' in repr(AUDIT)
     assert "for each series and cutoff, then averaged" in repr(AUDIT)
     assert "pool the rows" in repr(create_audit(average="rows"))
+
+
+def test_ratios_of_sums_pool():
+    y, other = BACKTEST["y"].to_numpy(), (BACKTEST["y"] - BACKTEST["b"]).to_numpy()
+    rmse = np.sqrt(np.mean(ERRORS**2))
+    expected = {
+        "percent_bias": ERRORS.sum() / y.sum(),
+        "relative_mae:b": abs(ERRORS).sum() / abs(other).sum(),
+        "relative_rmse:b": rmse / np.sqrt(np.mean(other**2)),
+        "nrmse": rmse / y.mean(),
+    }
+    row = AUDIT.evaluate(metrics=list(expected))[list(expected)].row(0)
+    assert list(row) == match_approx(list(expected.values()))

@@ -252,3 +252,39 @@ def test_invalid_call_raises_input_error():
         create_audit().evaluate_levels([[]], metrics="wis")
     with pytest.raises(prm.InputError, match="needs series="):
         BACKTEST.reg.audit(error="a").evaluate_levels([[]])
+
+
+def test_quantile_forecasts_default_to_scaled_loss():
+    models = {name: prm.quantiles({0.5: name, 0.9: pl.col(name) + 1}) for name in "ab"}
+    assert create_audit(predicted=models).compare("a")["metric"].item() == "scaled_pinball"
+
+
+def test_cutoff_inside_month_does_not_know_that_month():
+    months = list_times(dt.date(2023, 1, 1), "{}mo", 6).dt.month_end()
+    history = pl.DataFrame({"ds": months, "y": [0, 1, 2, 50, 50, 50]})
+    for first in (3, 4):
+        rows = history[first:].with_columns(cutoff=dt.date(2023, 4, 15), a=pl.col("y") + 1)
+        table = create_audit(rows, history, predicted="a", series=None, season=1).evaluate(
+            "horizon"
+        )
+        assert table["horizon", "mase"].rows() == [(step, 1) for step in range(first - 2, 4)]
+
+
+def test_series_without_shared_steps_lag_by_their_own_rows():
+    seconds = np.random.default_rng(0).integers(1, 10**6, (5, 20)).cumsum(axis=1).ravel()
+    history = pl.DataFrame({"id": np.arange(5).repeat(20), "y": np.tile(range(0, 40, 2), 5)})
+    history = history.with_columns(ds=pl.from_epoch(pl.Series(seconds)))
+    rows = history.with_columns(cutoff=pl.col("ds").get(16).over("id"), a=pl.col("y") + 1)
+    table = create_audit(rows.filter(pl.col("y") > 32), history, predicted="a", season=1)
+    assert table.evaluate("horizon")["horizon", "n", "mase"].rows() == [
+        (h, 5, 0.5) for h in (1, 2, 3)
+    ]
+
+
+def test_hierarchy_refuses_months_that_are_dated_differently():
+    rows = pl.concat(
+        pl.DataFrame({"id": index, "ds": times, "y": 1, "a": 2})
+        for index, times in enumerate(CALENDARS["month starts and ends"])
+    )
+    with pytest.raises(prm.InputError, match="dates one step as both 2020-01-01 and 2020-01-31"):
+        prm.audit(rows, actual="y", predicted="a", series="id", time="ds").evaluate_levels([[]])

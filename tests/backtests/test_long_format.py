@@ -82,7 +82,7 @@ def test_models_on_different_rows_and_rows_with_only_an_actual():
     audit = prm.audit(rows, actual="y", predicted="value", model="model")
     errors = (WIDE["y"] - WIDE["p"]).to_numpy()
     table = audit.evaluate(metrics="bias")
-    assert table["n", "n_missing", "n_unpredicted"].rows() == [(40, 0, 0), (30, 0, 10)]
+    assert table["n", "n_missing", "n_unpredicted"].rows() == [(40, 0, 40), (30, 0, 50)]
     assert table["bias"].to_list() == match_approx([errors.mean(), errors[:30].mean() - 1])
     assert audit.compare("a", metric="bias")["n", "diff"].row(0) == (30, match_approx(-1))
 
@@ -123,9 +123,10 @@ def test_invalid_long_table_raises_input_error(rows, options, message):
 
 
 def test_models_without_shared_rows_are_reported_and_have_no_skill(caplog):
-    table = prm.audit(LONG.with_columns(runtime="model"), **LONG_ROLES).rank_models()
-    assert "name the others in keys=" in caplog.text
-    assert table["rank", "relative_skill"].rows() == [(1, None), (2, None)]
+    rows = LONG.filter((pl.col("model") == "a") == (pl.col("id") < 20))
+    table = prm.audit(rows, **LONG_ROLES).rank_models()
+    assert "No two models have a forecast for the same" in caplog.text
+    assert table["relative_skill"].to_list() == [None, None]
 
 
 def test_forecast_that_lacks_levels_is_reported(caplog):

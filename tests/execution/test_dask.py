@@ -85,8 +85,8 @@ def test_dask_result_matches_local_result(directory, client, run_analysis, roles
 
 def test_one_file_is_split_among_workers(directory, client, monkeypatch):
     monkeypatch.setattr(dask, "_MIN_SLICE_ROW_COUNT", 100)
-    monkeypatch.setattr(client, "submit", submit := Mock(wraps=client.submit))
     remote, local = build_remote_and_local_audits(directory / "1.parquet", client)
+    monkeypatch.setattr(client, "submit", submit := Mock(wraps=client.submit))
     assert_frame_equal(remote.evaluate("g", metrics="mae"), local.evaluate("g", metrics="mae"))
     assert submit.call_count == 2
 

@@ -213,3 +213,9 @@ def test_late_empty_row_needs_no_new_inference(tmp_path, monkeypatch):
     )
     table = prm.audit(path, actual="y", predicted="p").evaluate("g", metrics="mae")
     assert table.rows() == [("a", "p", 6000, 0, 0, 2.0)]
+
+
+def test_default_segments_keep_versions_distinct(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("version,e\n1.1,1\n1.10,9\n1.1,1\n")
+    table = prm.audit(path, error="e").segments()
+    assert table["segment", "mae"].rows() == [("version = 1.1", 1), ("version = 1.10", 9)]

@@ -6,8 +6,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import sklearn.dummy
+import sklearn.metrics
 
 import polars_regmetrics as prm
+from polars_regmetrics._definition.naming import resolve_metric
 
 
 @pytest.mark.parametrize(
@@ -42,3 +45,22 @@ def test_series_with_different_indexes_raise_input_error():
 
 def test_unsigned_elements_do_not_wrap():
     assert prm.metrics.bias()(np.array([1], np.uint8), np.array([3], np.uint8)) == -2
+
+
+@pytest.mark.parametrize("convert", [np.asarray, np.ndarray.tolist, pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("name", ["mean_absolute_error", "root_mean_squared_error", "r2_score"])
+def test_several_targets_are_averaged_as_in_scikit_learn(name, convert):
+    (y, p), weights = np.random.default_rng(0).normal(size=(2, 30, 3)), np.arange(30)
+    expected = getattr(sklearn.metrics, name)(y, p, sample_weight=weights)
+    assert resolve_metric(name)(convert(y), convert(p), weights) == pytest.approx(expected)
+
+
+def test_opposite_biases_of_two_targets_do_not_cancel_in_scorer():
+    model = sklearn.dummy.DummyRegressor().fit([[0]], [[0, 0]])
+    assert prm.make_scorer("bias")(model, [[0]], [[2, -2]]) == -2
+
+
+def test_targets_in_another_order_raise():
+    frame = pl.DataFrame({"a": [1], "b": [2]})
+    with pytest.raises(prm.InputError, match="Order them alike"):
+        prm.metrics.mae()(frame, frame["b", "a"])

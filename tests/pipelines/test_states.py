@@ -97,8 +97,8 @@ def test_flights_by_day_match_rows(flights, tmp_path):
         assert_tables_match(ANALYSES[name](state), ANALYSES[name](rows))
 
 
-def build_fixture_audit():
-    """Return an audit of every type of model. The values need no random generator."""
+def build_fixture_audit(days=(0,)):
+    """Return an audit of every type of model, with the same rows again after each of `days`."""
     index = pl.int_range(48, eager=True)
     frame = pl.DataFrame({"g": index % 2, "y": 10 + index * 7 % 13, "w": 1 + index % 3})
     frame = frame.with_columns(
@@ -107,6 +107,7 @@ def build_fixture_audit():
         base=pl.col("y") + (index * 3 % 11 - 4),
         scale=1 + index % 4,
     ).with_columns(q10=pl.col("p") - 2, q90=pl.col("p") + index % 5)
+    frame = pl.concat(frame.with_columns(pl.col("day") + dt.timedelta(count)) for count in days)
     models = {"forecast": prm.quantiles(FORECAST), "base": "base"}
     return frame.reg.audit(actual="y", predicted=models, weight="w")
 
@@ -286,9 +287,9 @@ def test_damaged_foreign_and_future_files_raise(tmp_path):
     with pytest.raises(prm.InputError, match="is not a saved state"):
         prm.load_state(path)
     key = "polars_regmetrics.manifest"
-    future = json.dumps(json.loads(metadata[key]) | {"format_version": 2})
+    future = json.dumps(json.loads(metadata[key]) | {"format_version": 3})
     cells.write_parquet(path, metadata={key: future})
-    with pytest.raises(prm.InputError, match=r"format version 2, .* Upgrade"):
+    with pytest.raises(prm.InputError, match=r"format version 3, .* Upgrade"):
         prm.load_state(path)
 
 

@@ -24,7 +24,6 @@ _MIN_SIZE_RATIO = 10
 _MIN_ERROR_RATIO = 3
 _MIN_GROWTH = 1.5
 _MAX_PROPORTIONAL_RATIO = 1.2
-_PREFERRED_COVERAGE = 0.9
 
 
 def _compute_size(rows: Rows) -> pl.Expr:
@@ -128,9 +127,8 @@ def _choose_coverage(roles: Roles) -> list[Metric]:
     """Return the coverage of one central interval that every model has, if there is one."""
     if (forecasts := roles.quantile_views).keys() != roles.models.keys():
         return []
-    shared = set.intersection(*(set(model.central_levels) for model in forecasts.values()))
-    nearest = sorted(shared, key=lambda level: (abs(level - _PREFERRED_COVERAGE), level))
-    return [resolve_metric(f"coverage:{level}") for level in nearest[:1]]
+    level = evaluation.choose_coverage_level(forecasts.values())
+    return [] if level is None else [resolve_metric(f"coverage:{level}")]
 
 
 def list_headline_metrics(roles: Roles, choice: MetricChoice) -> dict[str, Metric]:

@@ -50,7 +50,8 @@ def compute_pit_histogram(context: AnalysisContext) -> pl.DataFrame:
             bounds = [model.statistics[key] for key in ("pit_low", "pit_high")]
             shares = {edge: _SAMPLE_SHARE(edge, *bounds) for edge in _SAMPLE_EDGES}
         else:
-            shares = {edge: _QUANTILE_SHARE(edge) for edge in forecasts[name].columns_by_level}
+            model = forecasts[name]
+            shares = {edge: _QUANTILE_SHARE(edge) for edge in model.columns_by_level}
         metrics = {str(edge): metric for edge, metric in shares.items()}
         table = evaluate_groups(
             context.with_models({name: model}).with_pooled_rows(), GroupKeys(), metrics, None

@@ -80,7 +80,10 @@ class RowSelection:
         references = {} if in_reference is None else {REFERENCE_REASON: in_reference}
         self.is_scorable = ~pl.any_horizontal(*references.values(), *reasons.values())
         columns = {name: list_floats(*model.columns) for name, model in roles.models.items()}
-        is_null = {name: ~is_present(*each) for name, each in columns.items()}
+        is_null = {
+            name: ~is_present(*list_floats(*model.required_columns))
+            for name, model in roles.models.items()
+        }
         is_non_finite = {name: has_non_finite(*each) for name, each in columns.items()}
         conditions = [
             self.is_scorable & condition

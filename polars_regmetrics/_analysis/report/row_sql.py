@@ -52,7 +52,7 @@ def _iterate_templates(rows: row_counts.RowSelection) -> Iterator[tuple[Column |
     for name in rows.skipping_models:
         counts = rows.counts.skipped_by_model[name]
         for template in [_PRESENT] * bool(counts[0]) + [_FINITE] * bool(counts[1]):
-            yield from ((column, template) for column in roles.models[name].columns)
+            yield from ((column, template) for column in roles.models[name].required_columns)
 
 
 def build_row_sql(rows: row_counts.RowSelection, options: ReportOptions) -> RowSql:

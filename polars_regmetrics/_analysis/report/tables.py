@@ -35,6 +35,7 @@ from polars_regmetrics._analysis.report.segment_tables import SegmentTables
 from polars_regmetrics._analysis.score_decomposition import decompose_score, estimate_mse_parts
 from polars_regmetrics._analysis.segments import candidates, degradation, search, worst
 from polars_regmetrics._analysis.segments.control import PREDICTED
+from polars_regmetrics._binning.time_periods import choose_period
 from polars_regmetrics._core.columns import list_columns, to_expr
 from polars_regmetrics._core.errors import InputError, check_number
 from polars_regmetrics._core.roles import HORIZON
@@ -143,12 +144,16 @@ class ReportTables:
     @cached_property
     def rankings(self) -> dict[str, Ranking]:
         """The ranking of all models by each metric."""
-        return {
-            name: build_ranking(
-                self.tested_overall, m, self.options.baseline, partial(self._compare_models, m)
+        return {name: self._build_ranking(metric) for name, metric in self.metrics.items()}
+
+    def _build_ranking(self, metric: Metric) -> Ranking:
+        context, overall = self._select_scorable(self._all_models_context), self.tested_overall
+        if (shared := comparison.share_narrowest_levels(context, metric)) is not context:
+            overall = evaluation.evaluate_groups(
+                shared, GroupKeys(), {metric.name: metric}, CONFIDENCE_LEVEL
             )
-            for name, m in self.metrics.items()
-        }
+        compare_with = partial(self._compare_models, metric)
+        return build_ranking(overall, metric, self.options.baseline, compare_with)
 
     def _compare_models(self, metric: Metric, baseline: str) -> pl.DataFrame:
         context = self._select_scorable(self._all_models_context)
@@ -291,7 +296,7 @@ class ReportTables:
         """The metrics in each period that has enough rows."""
         context = self.ranked_context.with_origin_time()
         profile = find_time(context)
-        every = None if profile is None else drift.choose_period(profile, min_month_count=4)
+        every = None if profile is None else choose_period(profile, min_month_count=4)
         table = drift.evaluate_periods(context, every, None, self.metrics, CONFIDENCE_LEVEL)
         return table.filter(pl.col("n") >= self.options.min_rows, pl.col("period").is_not_null())
 

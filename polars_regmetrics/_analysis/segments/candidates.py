@@ -29,7 +29,7 @@ MAX_LABEL_COUNT = 1000
 _MAX_LABEL_LENGTH = 60
 _MAX_FEW_VALUES = 20
 _NUMBER = re.compile(r"\d+([._]\d+)?")
-_QUANTILE_NAME = re.compile(r"(?i)(q|quantile)[_ -]?0[._]\d+")
+_QUANTILE_NAME = re.compile(r"(?i)((q|quantile)[_ -]?)?0[._]\d+|yhat_(lower|upper)")
 
 _logger = logging.getLogger("polars_regmetrics")
 

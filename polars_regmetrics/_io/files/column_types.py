@@ -22,7 +22,7 @@ from polars_regmetrics._io.files.headers import is_unnamed
 from polars_regmetrics._io.files.options import ReadOptions
 from polars_regmetrics._io.time_zones import find_time_zone
 
-MISSING_PATTERN = r"(?i)^(|na|n/a|#n/a|n\.a\.|<na>|null|none|nat|\\N)$"
+MISSING_PATTERN = r"(?i)^(|na|n/a|#n/a|n\.a\.|<na>|null|none|nat|\\N|\u2013|\u2014)$"
 
 _NON_FINITE = "(?i:nan|inf|infinity)"
 _DIGIT_GAP = "[ \u00a0\u202f'\u2019]"

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from polars_regmetrics._io.files.read_errors import wrap_read_errors
 
-type Format = Literal["parquet", "arrow", "arrow stream", "delimited", "json", "excel"]
+type Format = Literal["parquet", "arrow", "arrow stream", "delimited", "json", "excel", "delta"]
 
 _FORMAT_BY_SUFFIX: dict[str, Format] = {
     **dict.fromkeys([".parquet", ".pq", ".parq"], "parquet"),
@@ -36,7 +36,7 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 @dataclass(frozen=True)
 class DataFile:
-    """A file on disk, or the content of a pipe."""
+    """A file on disk, the directory of a Delta table, or the content of a pipe."""
 
     name: str
     content: Path | bytes
@@ -97,7 +97,7 @@ def create_path_file(path: Path) -> DataFile:
     pairs = (directory.split("=", 1) for directory in path.parts[:-1] if "=" in directory)
     values = {unquote(key): None if text == _HIVE_NULL else unquote(text) for key, text in pairs}
     file = DataFile(str(path), path.absolute(), partition_values=frozendict(values))
-    format = get_format(path)
+    format = "delta" if path.is_dir() else get_format(path)
     if format is None or path.suffix.lower() == ".gz":
         return _detect_format(file, format)
     return replace(file, format=format)

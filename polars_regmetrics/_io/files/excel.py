@@ -16,6 +16,7 @@ from polars_regmetrics._io.files.headers import (
     LINE,
     MAX_HEADER_ROWS,
     normalize_header,
+    normalize_name,
     score_header,
 )
 from polars_regmetrics._io.files.options import ReadOptions
@@ -43,25 +44,39 @@ def _find_header(
     workbook: fastexcel.ExcelReader, file_name: str, options: ReadOptions
 ) -> tuple[str, int, list[str]]:
     """Return the sheet name, row index and cells of the row with the most required names."""
-    if options.sheet is not None and options.sheet not in workbook.sheet_names:
-        raise build_name_error("sheet", options.sheet, workbook.sheet_names)
+    sheet_names = workbook.sheet_names
+    if options.sheet is not None and options.parameter is None:
+        if options.sheet not in sheet_names:
+            raise build_name_error("sheet", options.sheet, sheet_names)
+        sheet_names = [options.sheet]
     score_row = partial(score_header, required_names=options.required_names)
     headers = []
-    for name in workbook.sheet_names if options.sheet is None else [options.sheet]:
+    for name in sheet_names:
         head = workbook.load_sheet(
             name, header_row=None, skip_rows=0, n_rows=MAX_HEADER_ROWS, dtypes="string"
         )
         rows = [[cell or "" for cell in row] for row in pl.DataFrame(head).iter_rows()] or [[]]
         cells = max(rows, key=score_row)
         headers.append((name, rows.index(cells), cells))
-    match_count = max(score_row(cells)[0] for _, _, cells in headers)
-    best_headers = [header for header in headers if score_row(header[2])[0] == match_count]
-    if len(best_headers) > 1 and match_count:
-        names = format_names(name for name, _, _ in best_headers)
-        raise InputError(
-            f'Several sheets of "{file_name}" have the columns: {names}. '
-            "Choose one with --sheet (sheet= in Python)."
+
+    def score_sheet(header: tuple[str, int, list[str]]) -> tuple[int, bool, bool, bool]:
+        """One workbook can hold the predictions, and a history or actuals with fewer columns."""
+        name, _, cells = header
+        return (
+            score_row(cells)[0],
+            normalize_name(name) == options.parameter,
+            not score_header(cells, options.predicted_names)[0],
+            name == options.sheet,
         )
+
+    best_score = max(map(score_sheet, headers))
+    best_headers = [header for header in headers if score_sheet(header) == best_score]
+    if len(best_headers) > 1 and best_score[0]:
+        names = format_names(name for name, _, _ in best_headers)
+        fix = "Choose one with --sheet (sheet= in Python)."
+        if options.parameter is not None:
+            fix = f'Name the one for {options.parameter}= "{options.parameter}".'
+        raise InputError(f'Several sheets of "{file_name}" have the columns: {names}. {fix}')
     return best_headers[0]
 
 

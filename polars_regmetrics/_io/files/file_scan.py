@@ -18,6 +18,7 @@ from polars_regmetrics._io.files.headers import LINE, match_spelling, normalize_
 from polars_regmetrics._io.files.json_lines import read_json
 from polars_regmetrics._io.files.options import ReadOptions
 from polars_regmetrics._io.files.summary_rows import can_have_summary, find_summary_line
+from polars_regmetrics._io.files.table_formats import scan_delta_table
 
 _GZIP_RATIO = 8
 _MAX_SMALL_FILE_BYTES = 2**20
@@ -45,7 +46,7 @@ class FileScan:
     @property
     def is_typed(self) -> bool:
         """Whether the format stores every dtype, so that no cell needs parsing."""
-        return self.file.format in ("parquet", "arrow", "arrow stream")
+        return self.file.format in ("parquet", "arrow", "arrow stream", "delta")
 
     @property
     def text_byte_count(self) -> int:
@@ -221,6 +222,8 @@ def scan_file(file: DataFile, options: ReadOptions, partition_keys: Collection[s
             cells = pl.scan_ipc(file.content, glob=False, hive_partitioning=False)
         case "arrow stream":
             cells = pl.read_ipc_stream(file.content).lazy()
+        case "delta":
+            cells = scan_delta_table(file)
         case "excel":
             cells = read_excel(file, options)
         case "json":

@@ -17,6 +17,10 @@ class ReadOptions:
     decimal: str | None = None
     date_format: str | None = None
     sheet: str | None = None
+    parameter: str | None = None
+    """The parameter that gave these files, if they are not the table of predictions."""
+    predicted_names: tuple[str, ...] = ()
+    """Then the columns that mark a sheet as that table."""
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

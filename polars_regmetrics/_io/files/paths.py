@@ -17,6 +17,11 @@ from polars_regmetrics._io.files.data_file import (
     get_format,
 )
 from polars_regmetrics._io.files.read_errors import wrap_read_errors
+from polars_regmetrics._io.files.table_formats import (
+    build_table_error,
+    check_outside_tables,
+    detect_table_format,
+)
 
 type Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -48,8 +53,19 @@ def _list_files(
             skipped_paths.append(path)
         elif not path.is_dir():
             yield _create_file(path)
-        elif (directory := path.resolve()) not in ancestors:
-            yield from _list_files(path.iterdir(), skipped_paths, ancestors | {directory})
+        elif path.resolve() not in ancestors:
+            yield from _list_directory(path, skipped_paths, ancestors)
+
+
+def _list_directory(
+    path: Path, skipped_paths: list[Path], ancestors: frozenset[Path] = frozenset()
+) -> Iterator[DataFile]:
+    if (format_name := detect_table_format(path)) is None:
+        yield from _list_files(path.iterdir(), skipped_paths, ancestors | {path.resolve()})
+    elif format_name == "Delta":
+        yield create_path_file(path)
+    else:
+        raise build_table_error(path, path, format_name)
 
 
 def _create_file(path: Path) -> DataFile:
@@ -66,11 +82,14 @@ def _expand_path(text: str) -> list[DataFile]:
     skipped_paths: list[Path] = []
     with wrap_read_errors(text):
         if path.is_dir():
-            files = list(_list_files(path.iterdir(), skipped_paths, frozenset([path.resolve()])))
+            check_outside_tables(path)
+            files = list(_list_directory(path, skipped_paths))
         elif path.exists():
             files = [_create_file(path)]
         else:
             matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+            for match in {match.parent: match for match in matches}.values():
+                check_outside_tables(match)
             if not path.name.endswith("*"):
                 # A pattern such as *.log names its files explicitly.
                 return [file for match in sorted(matches) for file in _expand_path(str(match))]

@@ -7,6 +7,7 @@ import polars as pl
 
 from polars_regmetrics._core.columns import to_expr
 from polars_regmetrics._core.errors import InputError, build_name_error, format_names
+from polars_regmetrics._core.quantile_names import list_quantile_columns
 from polars_regmetrics._io.files.file_scan import FileScan
 from polars_regmetrics._io.files.headers import is_unnamed
 from polars_regmetrics._io.files.read_errors import build_empty_file_error
@@ -16,7 +17,10 @@ _NUMBER_NAME = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
 
 def _check_required_names(scan: FileScan, required_names: Collection[str]) -> None:
     names = [name for name in scan.schema if not is_unnamed(name) or name in required_names]
-    if not (missing_names := [name for name in required_names if name not in names]):
+    missing_names = [
+        name for name in required_names if not (name in names or list_quantile_columns(names, name))
+    ]
+    if not missing_names:
         return
     if not scan.is_typed and any(_NUMBER_NAME.fullmatch(name.partition(" ")[0]) for name in names):
         raise InputError(

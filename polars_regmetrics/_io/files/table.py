@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import polars as pl
 
@@ -28,6 +28,7 @@ from polars_regmetrics._io.files.read_errors import wrap_read_errors
 from polars_regmetrics._io.files.schemas import align_columns, cast_to_common_schema
 
 _SAMPLE_ROWS = 1000
+_MAX_CODE_COUNT = 31  # Up to this many numbers are a segment each, as labels are.
 _MIN_SAMPLE_ROWS_PER_FILE = 100
 
 
@@ -102,6 +103,39 @@ class FileTable:
         table = copy.copy(self)
         table._apply_parsers({**self._parsers, **labels})
         return table
+
+    def list_code_names(self) -> list[str]:
+        """Return the columns of decimal numbers that have so few values that they may be codes."""
+        names = [
+            name
+            for name, parser in self._parsers.items()
+            if parser.dtype == pl.Float64 and name not in self._options.numeric_names
+        ]
+        scans = [scan for scan in self._scans if scan.text_names]
+        if not names:
+            return []
+        head = self._combine_text_columns(scans).head(_SAMPLE_ROWS).collect()
+        return [name for name in names if head[name].n_unique() <= _MAX_CODE_COUNT]
+
+    def list_spellings(self, names: Collection[str]) -> dict[str, list[tuple[Any, Any]]]:
+        """Return the values and the cells of those `names` that were read as numbers or Booleans.
+
+        A value is listed only if one of its cells differs from it.
+        """
+        spellings = {}
+        for name in names:
+            parser = self._parsers.get(name)
+            if isinstance(parser, ColumnParser) and (
+                parser.dtype.is_numeric() or parser.dtype == pl.Boolean
+            ):
+                rows = self._combine_text_columns([s for s in self._scans if name in s.text_names])
+                cells = rows.select(to_expr(name).unique()).collect()
+                pairs = cells.select(
+                    value=parser.value.cast(pl.String), cell=build_label_parser(name).value
+                ).unique()
+                is_respelled = pl.col("value").ne_missing(pl.col("cell")).any().over("value")
+                spellings[name] = pairs.filter(is_respelled).sort(pl.all()).rows()
+        return spellings
 
     def _wrap_errors(self, scan: FileScan) -> AbstractContextManager[None]:
         return wrap_read_errors(scan.file.name, self._options.encoding)

@@ -30,6 +30,7 @@ _SELECTION_PASS_COUNT = 2  # A median costs Polars as much as this many scans.
 _EXPECTED_REPEAT_COUNT = 10
 """The saving on the rows of a past scan counts this many times, since a repeat predicts more."""
 _MAX_TRACKED_COUNT = 1024
+_MAX_INPUT_COUNT = 200  # Compiling takes seconds for more columns, and grows faster than they do.
 
 _savings = OrderedDict[Hashable, float]()
 """For each scan that Polars ran, the seconds that a kernel would have saved so far."""
@@ -82,6 +83,8 @@ def can_execute() -> bool:
 def _open_batches(
     query: ScanQuery, frame: Frame, pass_count: int, *, is_forced: bool
 ) -> Iterator[Batches]:
+    if len(query.inputs) > _MAX_INPUT_COUNT:
+        raise UnsupportedScanError
     with closing(Batches(query, frame)) as batches:
         if not batches.buffer_rows(1):
             raise UnsupportedScanError

@@ -1,0 +1,1 @@
+"""`load_state`: an audit of saved states instead of rows."""

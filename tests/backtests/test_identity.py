@@ -1,0 +1,133 @@
+"""What identifies one forecast, in long tables, wide tables, joins and hierarchies."""
+
+import datetime as dt
+
+import numpy as np
+import polars as pl
+import pytest
+
+import polars_regmetrics as prm
+
+ROWS = pl.DataFrame(
+    {"id": np.arange(3).repeat(4), "ds": np.tile(range(4), 3), "y": np.arange(12.0)}
+)
+WIDE = ROWS.with_columns(cutoff=-1, a=pl.col("y") + 1, b=pl.col("y") + 3)
+LONG = WIDE.unpivot(["a", "b"], index=["id", "ds", "y"], variable_name="model")
+LONG_ROLES = {"actual": "y", "predicted": "value", "model": "model"}
+WIDE_ROLES = {"actual": "y", "predicted": "a", "series": "id", "time": "ds"}
+DESCRIPTIONS = {
+    "row number": pl.int_range(pl.len()),
+    "constant for each model": pl.col("model") + " v2",
+    "on some rows of one model": pl.when(pl.col("model") == "a", pl.col("ds") > 1).then(
+        pl.lit("x")
+    ),
+    "timestamp": pl.datetime(2024, 1, 1) + pl.duration(seconds=pl.int_range(pl.len())),
+    "list": pl.concat_list("value"),
+}
+
+
+@pytest.mark.parametrize("roles", [{}, {"series": "id", "time": "ds"}])
+@pytest.mark.parametrize("name", DESCRIPTIONS)
+def test_describing_column_is_no_key(name, roles):
+    rows = LONG.select(DESCRIPTIONS[name].alias("first"), pl.all(), last=DESCRIPTIONS[name])
+    row = prm.audit(rows, **LONG_ROLES, **roles).compare("a").row(0, named=True)
+    assert (row["n"], row["n_unpredicted"], row["diff"]) == (12, 0, 2)
+
+
+def test_key_stays_where_models_forecast_different_targets():
+    rows = LONG.filter(pl.col("id") == pl.col("model").replace_strict({"a": 0, "b": 1}))
+    assert prm.audit(rows, **LONG_ROLES).compare("a")["n"].item() == 0
+
+
+def test_samples_numbered_through_table_stay_separate_forecasts():
+    rows = pl.DataFrame({"origin": np.repeat([1, 2, 1, 2], 2), "y": np.repeat([0, 10], 4)})
+    rows = rows.with_row_index("draw").with_columns(
+        target="y", value=pl.col("y") + pl.col("origin")
+    )
+    audit = prm.audit(rows, actual="y", predicted="value", sample_id="draw")
+    assert audit.evaluate(metrics="crps")["n", "crps"].row(0) == (4, 1.5)
+
+
+@pytest.mark.parametrize("roles", [LONG_ROLES, {"actual": "y", "predicted": "value"}])
+def test_actual_without_forecast_is_unpredicted_in_join(roles):
+    predictions = LONG.filter(pl.col("id") == 0, model="a").drop("y")
+    audit = prm.audit(predictions, actuals=ROWS, keys=["id", "ds"], **roles)
+    assert audit.check("mae < 2")["n", "n_unpredicted", "passed"].row(0) == (4, 8, False)
+
+
+def test_rows_of_actuals_reach_every_cutoff_and_earlier_ones_are_history():
+    forecasts = pl.concat(LONG.filter(pl.col("ds") == 2).with_columns(cutoff=c) for c in (0, 1))
+    rows = pl.concat([forecasts.drop("y"), ROWS], how="diagonal")
+    audit = prm.audit(rows, **LONG_ROLES, series="id", time="ds", cutoff="cutoff")
+    # Of the times without a forecast, 0 is known at the first cutoff, and 1 and 3 are not.
+    assert audit.evaluate()["n", "n_missing", "n_unpredicted", "mae"].row(0) == (6, 0, 6, 1)
+
+
+@pytest.mark.parametrize("convert", [pl.DataFrame.clone, pl.DataFrame.lazy])
+@pytest.mark.parametrize("cutoff", [None, "cutoff"])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        pl.concat([WIDE, WIDE]),
+        pl.concat([WIDE, WIDE]).with_row_index(),
+        pl.concat([WIDE, WIDE[:1].with_columns(a=9.0)]),
+        pl.concat([WIDE, WIDE[:1].with_columns(y=9.0)]),
+    ],
+)
+def test_duplicate_rows_of_wide_table_raise(rows, cutoff, convert):
+    with pytest.raises(prm.InputError, match=r'several forecasts for id="0".* ds="0"'):
+        prm.audit(convert(rows), **WIDE_ROLES, cutoff=cutoff)
+
+
+def test_repeats_by_design_are_accepted_but_not_summed():
+    scenarios = pl.concat(WIDE.with_columns(scenario=pl.lit(name)) for name in "xy")
+    audit = prm.audit(scenarios, **WIDE_ROLES, cutoff="cutoff")
+    assert audit.evaluate("scenario")["n"].to_list() == [12, 12]
+    with pytest.raises(prm.InputError, match="several forecasts"):
+        audit.evaluate_levels([[]])
+    sales = pl.concat([WIDE, WIDE.with_columns(pl.col("y", "a") * 2)])
+    assert prm.audit(sales, **WIDE_ROLES).evaluate_levels([["id"]])["mae"].item() == 3
+
+
+def test_rows_of_weight_zero_are_neither_duplicates_nor_summed():
+    rows = pl.concat(
+        [WIDE.with_columns(w=1), WIDE.with_columns(w=0, a=1e6)], how="vertical_relaxed"
+    )
+    assert prm.audit(rows, **WIDE_ROLES, weight="w").evaluate_levels([[]])["mae"].item() == 3
+
+
+def test_hierarchy_keeps_forecast_dates_apart():
+    rows = pl.concat(LONG.with_columns(forecast_date=dt.date(2024, 1, day)) for day in (1, 2))
+    rows = rows.with_columns(ds=pl.date(2024, 2, pl.col("ds") + 1))
+    table = prm.audit(rows, **LONG_ROLES, series="id").evaluate_levels([[]])
+    assert table["n", "mae"].rows() == [(8, 3), (8, 9)]
+
+
+@pytest.mark.parametrize(
+    ("own", "other"),
+    [([0.5, 0.1 + 0.2], [0.5, 0.3]), (["a", "B "], ["a", "b"]), (["10", "7"], ["10", "007"])],
+)
+def test_partly_matching_keys_raise(own, other):
+    tables = pl.DataFrame({"k": own, "p": 1}), pl.DataFrame({"k": other, "y": 1})
+    with pytest.raises(prm.InputError, match="1 keys match only partly"):
+        prm.audit(tables[0], actuals=tables[1], keys="k", actual="y", predicted="p")
+
+
+def test_float32_keys_match_in_join_and_history():
+    rows = WIDE.with_columns(pl.col("id") / 10)
+    narrow = rows.cast({"id": pl.Float32})
+    history = narrow.with_columns(pl.col("ds") - 4)
+    audit = prm.audit(
+        rows.drop("y"),
+        actuals=narrow["id", "ds", "y"],
+        keys=["id", "ds"],
+        history=history,
+        **WIDE_ROLES,
+    )
+    assert audit.evaluate(metrics="mase")["n", "mase"].row(0) == (12, 1)
+
+
+def test_join_that_pairs_different_times_raises():
+    predictions, actuals = WIDE.filter(ds=0).drop("y"), ROWS.filter(ds=1)
+    with pytest.raises(prm.InputError, match='Add "ds" to keys='):
+        prm.audit(predictions, actuals=actuals, keys="id", **WIDE_ROLES)
