@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 import polars as pl
 
@@ -24,8 +25,11 @@ def resolve_column(schema: pl.Schema, column: Column) -> tuple[str, pl.DataType]
 
 
 def _resolve_outputs(schema: pl.Schema, column: pl.Expr) -> pl.Schema:
-    for name in to_expr(column).meta.root_names():
-        resolve_column(schema, name)
+    roots = dict(resolve_column(schema, name) for name in to_expr(column).meta.root_names())
+    if not column.meta.has_multiple_outputs():
+        # Building a frame takes time for each column, which adds up over a forecast's levels.
+        with suppress(pl.exceptions.ColumnNotFoundError):
+            return pl.LazyFrame(schema=roots).select(column).collect_schema()
     return pl.LazyFrame(schema=schema).select(column).collect_schema()
 
 

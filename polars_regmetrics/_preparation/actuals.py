@@ -8,6 +8,7 @@ from polars_regmetrics._core.columns import to_expr
 from polars_regmetrics._core.errors import InputError, format_key
 from polars_regmetrics._core.schema import is_label_dtype, resolve_column, unify_keys
 from polars_regmetrics._io.sources import TableSource
+from polars_regmetrics._preparation.identity import normalize_key
 
 
 def _check_unique(
@@ -24,16 +25,6 @@ def _check_unique(
         )
 
 
-def _normalize_key(name: str, dtype: pl.DataType) -> pl.Expr:
-    """Return the key `name` without rounding noise, letter case, padding and leading zeros."""
-    key = to_expr(name)
-    if dtype.is_float():
-        return pl.when(key == key.round()).then(key).otherwise(key.round_sig_figs(7))
-    if is_label_dtype(dtype):
-        return key.cast(pl.String).str.strip_chars().str.to_lowercase().str.strip_chars_start("0")
-    return key
-
-
 def _check_near_matches(left: pl.DataFrame, right: pl.DataFrame) -> None:
     """Raise InputError if most unmatched keys of one table are those of the other, respelled."""
     if not any(dtype.is_float() or is_label_dtype(dtype) for dtype in left.dtypes):
@@ -42,7 +33,7 @@ def _check_near_matches(left: pl.DataFrame, right: pl.DataFrame) -> None:
     own, other = (
         a.join(b, keys, "anti").drop_nulls().unique() for a, b in [(left, right), (right, left)]
     )
-    normalized = [_normalize_key(*item) for item in left.schema.items()]
+    normalized = [normalize_key(*item) for item in left.schema.items()]
     a, b = (rows.select(key=pl.struct(normalized), row=pl.struct(keys)) for rows in (own, other))
     pairs = a.join(b.unique("key"), "key").sort("key")
     if 2 * pairs.height > min(own.height, other.height):

@@ -16,6 +16,7 @@ from polars_regmetrics._core.errors import InputError, format_key
 from polars_regmetrics._execution import backends
 from polars_regmetrics._execution.backends.query import ScanQuery
 from polars_regmetrics._execution.backends.streaming import stream_batches
+from polars_regmetrics._preparation.identity import normalize_key
 from polars_regmetrics._preparation.timeline import TIME, Timeline
 
 MAX_MATRIX_CELLS = 2**26
@@ -91,9 +92,11 @@ class History:
                 results = list(
                     executor.map(write_batch, self._iterate_batches(), buffersize=thread_count)
                 )
-            if sum(count for count, _ in results) > np.count_nonzero(values == values):
+            if sum(count for count, _, _ in results) > np.count_nonzero(values == values):
                 self._check_duplicates()
-            for _, cells in results:
+            if unmatched := [keys for _, _, keys in results if keys.height]:
+                self._check_near_matches(pl.concat(unmatched))
+            for _, cells, _ in results:
                 values.ravel()[cells] = np.fmax(values.ravel()[cells], NULL_ACTUAL)
             yield HistoryBlock(indices, start, values)
 
@@ -138,12 +141,15 @@ class History:
 
     def _write_batch(
         self, series: pl.DataFrame, times: pl.Series, values: Array, batch: pl.DataFrame
-    ) -> tuple[int, Array]:
-        """Write the actuals of `batch` into `values`. Return their number, and the null cells."""
+    ) -> tuple[int, Array, pl.DataFrame]:
+        """Write the actuals of `batch` into `values`.
+
+        Return their number, the null cells, and the keys that are not in `series`.
+        """
         if not (is_inside := batch[TIME].is_between(*times[[0, -1]])).all(ignore_nulls=False):
             batch = batch.filter(is_inside)
         if batch.is_empty():
-            return 0, np.zeros(0, int)
+            return 0, np.zeros(0, int), batch
         # A history is usually sorted by series, so only the first row of each run is looked up.
         is_first = np.zeros(batch.height, bool)
         for key in map(batch.get_column, self._names):
@@ -163,7 +169,24 @@ class History:
                 np.where(np.isfinite(actuals), actuals, np.inf)[is_kept],
             )
         values.ravel()[cells] = actuals
-        return len(cells), null_cells
+        return len(cells), null_cells, batch[self._names][starts[rows < 0]].unique()
+
+    def _check_near_matches(self, unmatched: pl.DataFrame) -> None:
+        """Raise InputError if one of the `unmatched` keys continues a series, respelled."""
+        names, known = self._names, self._series.lazy().select(self._names)
+        key = pl.struct(normalize_key(name, self._series.schema[name]) for name in names)
+        others = self._cast_keys(unmatched.lazy()).join(known, names, "anti", nulls_equal=True)
+        near = others.join(known, key, "semi").unique().collect()
+        if near.is_empty():
+            return
+        rows = self._cast_keys(self._select_rows()).join(near.lazy(), key, "semi")
+        # Two spellings with an actual at the same time are two series.
+        counts = rows.group_by(key.alias("§key"), TIME).agg(pl.struct(names).n_unique().alias("§n"))
+        if counts.select(pl.max("§n") == 1).collect().item():
+            raise InputError(
+                f"history has {format_key(near.sort(names))}, which matches a series of the "
+                "backtest only partly. Write the keys alike in both tables."
+            )
 
     def check_overlap(self) -> None:
         """Raise InputError if no row has any of the series."""

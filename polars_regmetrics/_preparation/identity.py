@@ -9,7 +9,7 @@ from polars_regmetrics._core.arrays import Array
 from polars_regmetrics._core.columns import Frame, to_expr
 from polars_regmetrics._core.errors import InputError, format_key
 from polars_regmetrics._core.roles import Roles
-from polars_regmetrics._core.schema import resolve_column, resolve_float
+from polars_regmetrics._core.schema import is_label_dtype, resolve_column, resolve_float
 from polars_regmetrics._core.validity import has_nonzero_weight
 
 _WORD_BITS = 64
@@ -21,6 +21,17 @@ def build_duplicate_error(key: pl.DataFrame, other_fix: str) -> InputError:
         f"There are several forecasts for {format_key(key)}, which would count twice. Remove the "
         f"duplicates, add the column that tells them apart to keys=, or {other_fix}."
     )
+
+
+def normalize_key(name: str, dtype: pl.DataType) -> pl.Expr:
+    """Return the key `name` without rounding noise, letter case, padding and leading zeros."""
+    key = to_expr(name)
+    if dtype.is_float():
+        return pl.when(key == key.round()).then(key).otherwise(key.round_sig_figs(7))
+    if is_label_dtype(dtype):
+        text = key.cast(pl.String).str.strip_chars().str.strip_chars_end(".")
+        return text.str.to_lowercase().str.strip_chars_start("0")
+    return key
 
 
 def _count_distinct(hashes: Array) -> int:

@@ -131,3 +131,16 @@ def test_join_that_pairs_different_times_raises():
     predictions, actuals = WIDE.filter(ds=0).drop("y"), ROWS.filter(ds=1)
     with pytest.raises(prm.InputError, match='Add "ds" to keys='):
         prm.audit(predictions, actuals=actuals, keys="id", **WIDE_ROLES)
+
+
+@pytest.mark.parametrize("spelling", ["NORTH", "north.", " north"])
+def test_respelled_key_in_history_raises_unless_it_is_another_series(spelling):
+    backtest = pl.DataFrame({"store": "north", "t": [4, 5], "y": [5.0, 6.0], "p": [7.0, 8.0]})
+    history = pl.DataFrame({"store": "north", "t": [0, 1, 2, 3], "y": [1.0, 2.0, 3.0, 4.0]})
+    roles = {"actual": "y", "predicted": "p", "series": "store", "time": "t"}
+    respelled = history.with_columns(store=pl.Series([spelling, *["north"] * 3]))
+    with pytest.raises(prm.InputError, match="only partly"):
+        prm.audit(backtest, history=respelled, **roles).evaluate()
+    other = history.with_columns(store=pl.lit(spelling), y=pl.col("y") * 9)
+    audit = prm.audit(backtest, history=pl.concat([history, other]), **roles)
+    assert audit.evaluate()["mase"].item() == 2
