@@ -147,9 +147,12 @@ def _plan_model(
     builder, model = context.builder, context.roles.models[name]
     metrics = {label: m for label, m in metrics.items() if name in context.list_scorable_models(m)}
     planned = {label: context.plan_metric(metric, model) for label, metric in metrics.items()}
-    predictions = [
-        c for metric in metrics.values() for c in builder.list_model_columns(metric, model)
-    ]
+    by_metric = [builder.list_model_columns(metric, model) for metric in metrics.values()]
+    predictions = [column for columns in by_metric for column in columns]
+    if isinstance(model, QuantileForecast) and not counts_any_null:
+        optional = {str(model.columns_by_level[level]) for level in model.optional_levels}
+        optional -= set.intersection(*({*map(str, columns)} for columns in by_metric or [[]]))
+        predictions = [column for column in predictions if str(column) not in optional]
     extras = [builder.resolve_extra_columns(metric, model) for metric in metrics.values()] or [{}]
     counted_extras = [
         column

@@ -37,10 +37,14 @@ def choose_period(profile: TimeProfile, *, min_month_count: int = 6) -> Every:
     """Return a period that suits the span and the spacing of the times."""
     dated = profile
     if (codes := _list_codes(profile)) is not None:
-        days = codes.filter(pl.col("code").is_in(profile.steps.astype(int)))["date"].to_physical()
-        ticks = days.to_numpy().astype(float)
+        dates = codes.filter(pl.col("code").is_in(profile.steps.astype(int)))["date"]
+        ticks = dates.to_physical().to_numpy().astype(float)
         dated = replace(
-            profile, dtype=pl.Date(), steps=ticks, step_ends=ticks, tick_range=(ticks[0], ticks[-1])
+            profile,
+            dtype=dates.dtype,
+            steps=ticks,
+            step_ends=ticks,
+            tick_range=(ticks[0], ticks[-1]),
         )
     (first, last), ticks_per_day = dated.core_range, dated.ticks_per_day
     span = last - first
@@ -73,7 +77,7 @@ def _build_code_periods(profile: TimeProfile, codes: pl.DataFrame, every: Every)
     """Return periods of `every` steps within each year, or of a calendar length."""
     code = pl.col("code")
     if isinstance(every, str):
-        key = pl.col("date").dt.truncate(_check_period(profile, every, pl.Date()))
+        key = pl.col("date").dt.truncate(_check_period(profile, every, codes["date"].dtype))
     else:
         check_number(f'With period codes in "{profile.name}", every', every, above=0, whole=True)
         year = code.cast(pl.String).str.head(4)
@@ -172,7 +176,7 @@ def is_partial(profile: TimeProfile, periods: Periods) -> pl.Expr:
     if (codes := _list_codes(profile)) is not None:
         start, end = (pl.lit(codes["code"].cast(pl.Float64)).search_sorted(x) for x in (start, end))
         steps = codes["code"].to_numpy().searchsorted(steps)
-        first, last = steps[[0, -1]]
+        first, last = steps[[0, -1]].tolist()
     # Nearly the longest gap, so that nights and weekends do not count as missing data.
     gaps = np.diff(steps)
     usual_gap = pl.lit(float(np.quantile(gaps, 0.97, method="lower")) if len(gaps) else 1.0)

@@ -89,7 +89,7 @@ class Calendar:
         """
         indices = self.compute_indices(cutoffs)
         local = self.decode_times(cutoffs)
-        if self.kind in ("rank", "active time", "elapsed") or not len(cutoffs):
+        if self.kind in ("rank", "active time", "active suffix", "elapsed") or not len(cutoffs):
             return indices
         is_target = self.compute_indices(first_targets.fill_null(cutoffs)) == indices
         is_target &= first_targets.is_not_null().to_numpy()

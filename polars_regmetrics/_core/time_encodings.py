@@ -6,6 +6,7 @@ import polars as pl
 
 _MIN_YEAR, _MAX_YEAR = 1900, 2199
 _MAX_WEEK = 53
+_OTHER_PERIOD_COUNTS = (4, 13)  # Padded quarters, and retail periods of four weeks.
 # One zone for each offset and rule of daylight saving that is in wide use.
 _SEASONAL_ZONES = (
     *("Europe/London", "Europe/Paris", "Europe/Helsinki", "Atlantic/Azores"),
@@ -35,7 +36,7 @@ def list_period_codes(times: pl.Series, cutoffs: pl.Series | None = None) -> pl.
     """Return each `code` around `times` and the `date` that it starts on, if they are codes.
 
     A code is a year followed by a quarter, a month, a week, a day of the year, or a month and a
-    day. `cutoffs` only tell the first weeks of a year from its months.
+    day with or without an hour. `cutoffs` only tell a year's first weeks from its months.
 
     >>> list_period_codes(pl.Series([202352, 202401])).filter(code=202401)["date"].item()
     datetime.date(2024, 1, 1)
@@ -45,20 +46,25 @@ def list_period_codes(times: pl.Series, cutoffs: pl.Series | None = None) -> pl.
     first, last = (int(str(bound)) for bound in (times.min(), times.max()))
     digit_count = len(str(first))
     base = 10 ** max(digit_count - 4, 0)
-    if not (4 < digit_count <= 8 and first // base >= _MIN_YEAR and last // base <= _MAX_YEAR):
+    if not (
+        digit_count in (5, 6, 7, 8, 10) and first // base >= _MIN_YEAR and last // base <= _MAX_YEAR
+    ):
         return None
     values, years = times.drop_nulls().cast(pl.Int64), range(first // base - 1, last // base + 2)
     date = pl.col("date")
     # Four consecutive integers are no evidence of quarters.
     if digit_count == 5 and first // base == last // base:
         return None
+    month_day = date.dt.month().cast(pl.Int64) * 100 + date.dt.day()
     every, suffix = {
         5: ("1q", date.dt.quarter()),
         6: ("1mo", date.dt.month()),
         7: ("1d", date.dt.ordinal_day()),
-        8: ("1d", date.dt.month().cast(pl.Int64) * 100 + date.dt.day()),
+        8: ("1d", month_day),
+        10: ("1h", month_day * 100 + date.dt.hour()),
     }[digit_count]
-    dates = pl.date_range(dt.date(years[0], 1, 1), dt.date(years[-1], 12, 31), every)
+    build_range = pl.datetime_range if every == "1h" else pl.date_range
+    dates = build_range(dt.date(years[0], 1, 1), dt.date(years[-1], 12, 31), every)
     table = pl.select(date=dates).select(
         code=date.dt.year().cast(pl.Int64) * base + suffix, date=date
     )
@@ -69,7 +75,13 @@ def list_period_codes(times: pl.Series, cutoffs: pl.Series | None = None) -> pl.
         others = others.filter(
             (others % base).is_between(1, _MAX_WEEK) & (others // base).is_in(years)
         )
-        if not (evidence := pl.concat([values, others])).is_in(table["code"].implode()).all():
+        evidence = pl.concat([values, others])
+        year_ends = evidence.filter((evidence // base * base + base + 1).is_in(evidence.implode()))
+        if (last_period := (evidence % base).max()) in _OTHER_PERIOD_COUNTS and (
+            last_period in year_ends % base
+        ):
+            return None
+        if not evidence.is_in(table["code"].implode()).all():
             return _list_week_codes(years, evidence)
     return table if values.is_in(table["code"].implode()).all() else None
 

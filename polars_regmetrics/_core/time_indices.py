@@ -10,6 +10,7 @@ _COLLISION_PENALTY = 3
 # Gaps are whole steps, so more other differences than this are no stray rows. The 4-4-5 calendar,
 # which is nearly regular, has a third.
 _MAX_IRREGULAR_SHARE = 0.2
+_LEAP_WEEK = 53
 _MONTH_PART_DAYS = (1, 10, 11, 15, 16, 20, 21, 31)  # The starts and ends of halves and thirds.
 
 
@@ -50,6 +51,9 @@ def list_candidate_indices(time: pl.Expr, known: pl.Expr, dtype: pl.DataType) ->
     calendar. A time on one of those gets the index of the step before it.
     """
     elapsed = time.to_physical().cast(pl.Int64)
+    if dtype.is_integer():
+        known = known.cast(pl.Int64)
+        return {"elapsed": elapsed, "active suffix": _compute_active_suffix(elapsed, known)}
     if dtype not in (pl.Date, pl.Datetime):
         return {"elapsed": elapsed}
     # Months and days use the local date, so month lengths and daylight saving have no effect.
@@ -82,6 +86,16 @@ def list_candidate_indices(time: pl.Expr, known: pl.Expr, dtype: pl.DataType) ->
     hour_ticks = 3600 * int(TICKS_PER_SECOND[dtype.time_unit])
     active_time = _compute_active_time(time, known, active_day, is_active_day, hour_ticks)
     return indices | {"active time": active_time, "elapsed": elapsed}
+
+
+def _compute_active_suffix(code: pl.Expr, known: pl.Expr) -> pl.Expr:
+    """Return the index of a `code` whose last two digits restart, as from 2312 to 2401."""
+    first, last = (known % 100).min(), (known % 100).max()
+    # Only some years have a week 53.
+    is_extra = (known % 100 == _LEAP_WEEK) & (last == _LEAP_WEEK)
+    length = last - first + 1 - is_extra.any().cast(pl.Int64)
+    extra_count = _rank_among(code - 1, known.filter(is_extra))
+    return code // 100 * length + (code % 100).clip(first - 1, last) + extra_count
 
 
 def _compute_active_time(

@@ -15,11 +15,11 @@ from polars_regmetrics._core.validity import has_nonzero_weight
 _WORD_BITS = 64
 
 
-def build_duplicate_error(key: pl.DataFrame, other_fix: str) -> InputError:
+def build_duplicate_error(key: pl.DataFrame, fix: str) -> InputError:
     """Return the error that several rows have the first row of `key`."""
     return InputError(
         f"There are several forecasts for {format_key(key)}, which would count twice. Remove the "
-        f"duplicates, add the column that tells them apart to keys=, or {other_fix}."
+        f"duplicates, {fix}."
     )
 
 
@@ -99,7 +99,7 @@ def _has_repeated_times(rows: pl.LazyFrame, names: Sequence[str], time_name: str
 
 
 def check_unique_forecasts(
-    frame: Frame, roles: Roles, key_names: Sequence[str], other_names: Sequence[str]
+    frame: Frame, roles: Roles, key_names: Sequence[str], other_names: Sequence[str], fix: str
 ) -> None:
     """Raise InputError if two rows of a backtest are one forecast.
 
@@ -140,6 +140,4 @@ def check_unique_forecasts(
         repeated = rows.group_by(keys).len("§rows").filter(size > 1).collect()
     if repeated.height:
         identity = [*names, time_name]
-        raise build_duplicate_error(
-            repeated[identity].sort(identity), "name that column in series= or as cutoff="
-        )
+        raise build_duplicate_error(repeated[identity].sort(identity), fix)

@@ -1,6 +1,6 @@
 """A backtest summed to each level of a hierarchy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -8,7 +8,7 @@ import polars as pl
 from polars_regmetrics._core.calendars import Calendar
 from polars_regmetrics._core.columns import to_expr
 from polars_regmetrics._core.errors import InputError, format_key
-from polars_regmetrics._core.roles import PointPrediction, Roles
+from polars_regmetrics._core.roles import HORIZON, PointPrediction, Roles
 from polars_regmetrics._core.schema import resolve_column, resolve_float
 from polars_regmetrics._core.validity import has_nonzero_weight
 from polars_regmetrics._io.sources import TableSource
@@ -18,6 +18,24 @@ from polars_regmetrics._preparation.history import MAX_MATRIX_CELLS
 from polars_regmetrics._preparation.identity import check_unique_forecasts
 
 
+def _list_date_names(source: TableSource, roles: Roles) -> list[str]:
+    """Return the column, if any, that tells apart the forecasts of one series and time."""
+    name = roles.backtest.forecast_date or HORIZON
+    return [name] if name in source.schema else []
+
+
+def _fill_level_columns(source: TableSource, roles: Roles, names: Collection[str]) -> TableSource:
+    """Give a row without a prediction, which may come from `actuals=`, its series' `names`."""
+    is_predicted, series = roles.build_prediction_mask(), list(map(to_expr, roles.backtest.series))
+    filled = [
+        pl.when(is_predicted)
+        .then(column)
+        .otherwise(column.fill_null(column.first(ignore_nulls=True).over(series)))
+        for column in map(to_expr, set(names) - set(roles.backtest.series))
+    ]
+    return TableSource(source.frame.with_columns(filled)) if filled else source
+
+
 def _sum_level(
     source: TableSource, roles: Roles, names: Sequence[str]
 ) -> tuple[TableSource, Roles]:
@@ -25,7 +43,7 @@ def _sum_level(
     assert roles.time is not None
     time_name = resolve_column(source.schema, roles.time)[0]
     backtest = replace(roles.backtest, series=tuple(names))
-    dates = [] if backtest.forecast_date is None else [backtest.forecast_date]
+    dates = _list_date_names(source, roles)
     keys = {name: to_expr(name) for name in (*names, *dates)} | {time_name: to_expr(roles.time)}
     points = {f"§point{i}": column for i, column in enumerate(roles.point_columns.values())}
     columns = {"§actual": roles.actual, "§weight": roles.weight, **points}
@@ -33,6 +51,13 @@ def _sum_level(
     rows = source.frame.lazy().select(**keys, **values)
     if roles.weight is not None:
         rows = rows.filter(has_nonzero_weight(pl.col("§weight")))
+    if dates:
+        # An actual that nothing forecast belongs to each forecast of its sum.
+        is_undated, shared = to_expr(dates[0]).is_null(), [*names, time_name]
+        forecasts = rows.remove(is_undated).select(map(to_expr, keys)).unique()
+        undated = rows.filter(is_undated).drop(dates)
+        dated = undated.join(forecasts, shared, "left", nulls_equal=True)
+        rows = pl.concat([rows.remove(is_undated), dated], how="diagonal")
     table = rows.group_by(map(to_expr, keys)).agg(
         pl.when(pl.col(n).null_count() == 0).then(pl.col(n).sum()) for n in values
     )
@@ -82,7 +107,9 @@ def iterate_levels(
     for name in (name for names in levels for name in names):
         resolve_column(source.schema, name)
     roles = replace(roles, time=backtests.require_time(source.schema, roles))
-    check_unique_forecasts(source.frame, roles, (), ())
+    fix = "filter the rows to one of them, or name the column that tells them apart in series="
+    check_unique_forecasts(source.frame, roles, _list_date_names(source, roles), (), fix)
+    source = _fill_level_columns(source, roles, [name for names in levels for name in names])
     timeline = backtests.build_timeline(source.frame, roles)
     if history is None:
         _check_shared_dates(timeline.infer_calendar(), timeline.targets, "The backtest")

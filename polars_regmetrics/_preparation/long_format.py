@@ -94,7 +94,7 @@ def pivot_forecasts(
     if (is_duplicate := forecasts[_KEY, MODEL, LEVEL].is_duplicated()).any():
         raise identity.build_duplicate_error(
             forecasts.filter(is_duplicate)[[*keys, *layout.index_names]],
-            "name it as quantile_level= or sample_id=",
+            "or name the column that tells them apart in keys=, as quantile_level= or sample_id=",
         )
     if forecasts[MODEL].n_unique() > 1 and forecasts[_KEY, MODEL].unique()[_KEY].is_unique().all():
         logging.getLogger("polars_regmetrics").warning(

@@ -60,7 +60,8 @@ def prepare_table(
     dated_roles = replace(roles, time=time)
     if backtest.window_names:
         other_names = [n for n in source.schema if n not in roles.root_names and n[:1] != "§"]
-        check_unique_forecasts(source.frame, dated_roles, key_names, other_names)
+        fix = "or name the column that tells them apart in keys=, in series= or as cutoff="
+        check_unique_forecasts(source.frame, dated_roles, key_names, other_names, fix)
     if history is None and not backtest.has_derived_horizon:
         return source, roles
     return _add_calendar_columns(source, dated_roles, history)

@@ -112,3 +112,19 @@ def test_periods_of_local_days_stored_in_utc_are_local_months(zone, tmp_path):
     for audit in (rows.reg.audit(error="e"), prm.load_state(tmp_path)):
         table = audit.over_time("1mo", ci=None)
         assert table["partial", "n", "mae"].rows() == [(False, 31, 3), (False, 30, 4)]
+
+
+@pytest.mark.parametrize(
+    ("codes", "every", "expected"),
+    [
+        ([202311, 202312, 202401, 202402], "1q", [(202310, True, 2), (202401, True, 2)]),
+        ([202312, 202401, 202402, 202403], "1q", [(202310, True, 1), (202401, False, 3)]),
+        ([20231230, 20231231, 20240101], "1mo", [(20231201, True, 2), (20240101, True, 1)]),
+        ([2024013123, 2024020100], "1d", [(2024013100, True, 1), (2024020100, True, 1)]),
+    ],
+)
+def test_period_codes_are_cut_by_their_dates(codes, every, expected):
+    audit = pl.DataFrame({"code": codes, "e": 1.0}).reg.audit(error="e", time="code")
+    assert audit.over_time(every)["period", "partial", "n"].rows() == expected
+    assert audit.over_time()["n"].sum() == len(codes)
+    assert "<html" in audit.report(min_rows=1).to_html()

@@ -144,3 +144,34 @@ def test_respelled_key_in_history_raises_unless_it_is_another_series(spelling):
     other = history.with_columns(store=pl.lit(spelling), y=pl.col("y") * 9)
     audit = prm.audit(backtest, history=pl.concat([history, other]), **roles)
     assert audit.evaluate()["mase"].item() == 2
+
+
+def test_hierarchy_sums_actual_without_forecast_into_each_forecast_of_its_total():
+    wide = pl.DataFrame(
+        {"s": [1, 2] * 2, "g": "x", "c": 0, "t": [1, 1, 2, 2], "y": 10.0, "p": [11, None, 12, 13]}
+    )
+    history = pl.DataFrame({"s": [1, 2] * 2, "t": [-1, -1, 0, 0], "y": [1.0, 1.0, 2.0, 2.0]})
+    roles = {"actual": "y", "predicted": "p", "series": "s", "time": "t", "cutoff": "c"}
+    joined = {"actuals": wide["s", "t", "y"], "keys": ["s", "t"]}
+    for table, options in [(wide, {}), (wide.drop_nulls().drop("y"), joined)]:
+        levels = prm.audit(table, history=history, **roles, **options).evaluate_levels([[], ["g"]])
+        assert levels["n", "n_unpredicted", "mae", "mase"].rows() == [(1, 1, 5.0, 2.5)] * 2
+
+
+@pytest.mark.parametrize(
+    "codes",
+    [
+        [100 * year + period for year in (2022, 2023, 2024) for period in range(1, 14)],
+        [100 * year + quarter for year in (2022, 2023, 2024) for quarter in range(1, 5)],
+        [100 * year + month for year in (22, 23, 24) for month in range(1, 13)],
+        [100 * y + week for y in (112, 113, 114, 115) for week in range(1, 53 + (y == 113))],
+        [100 * day + hour for day in (20240130, 20240131, 20240201) for hour in range(24)],
+    ],
+)
+def test_codes_that_restart_are_consecutive_steps(codes):
+    history = pl.DataFrame({"s": 0, "t": codes, "y": np.arange(len(codes)) * 2.0})
+    start = max(i for i in range(1, len(codes)) if codes[i] - codes[i - 1] > 1)
+    rows = history[start : start + 3].with_columns(c=codes[start - 1], p=pl.col("y") + 3)
+    roles = {"actual": "y", "predicted": "p", "series": "s", "time": "t", "cutoff": "c"}
+    table = prm.audit(rows, history=history, season=3, **roles).evaluate("horizon")
+    assert table["horizon", "mase"].rows() == [(1, 0.5), (2, 0.5), (3, 0.5)]

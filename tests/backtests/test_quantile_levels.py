@@ -156,3 +156,17 @@ def test_wis_scores_999_levels_and_audit_pickles():
     assert frame.select(forecast.against("y").wis()).item() == match_approx(expected)
     assert audit.evaluate(metrics="wis")["wis"].item() == match_approx(expected)
     assert pickle.loads(pickle.dumps(audit)).evaluate(metrics="mae")["n"].item() == 60
+
+
+def test_counts_describe_rows_that_any_metric_scores():
+    levels = {"case": [0.1, 0.5, 0.9], "death": [0.05, 0.1, 0.5, 0.9, 0.95]}
+    rows = pl.DataFrame(
+        {"id": index, "target": target, "y": 0.5, "level": level, "value": level}
+        for index in range(5)
+        for target in levels
+        for level in levels[target]
+    )
+    audit = prm.audit(rows, actual="y", predicted="value", quantile_level="level")
+    table = audit.evaluate("target", metrics=["wis", "coverage:0.9"])
+    assert table["n", "n_unpredicted", "coverage:0.9"].rows() == [(5, 0, None), (5, 0, 1.0)]
+    assert audit.evaluate(metrics="coverage:0.9")["n"].item() == 5

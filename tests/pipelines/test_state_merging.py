@@ -152,3 +152,37 @@ def test_states_without_any_key_add_up(tmp_path):
     rows = ROWS.drop("day")
     state = prm.load_state(save_parts([rows[:50], rows[50:100]], tmp_path, ROLES))
     assert_tables_match(state.evaluate(), prm.audit(rows[:100], **ROLES).evaluate())
+
+
+BACKTEST = pl.DataFrame(
+    {"s": s, "c": 0, "t": t, "y": 10.0 * s + t, "a": 1.0, "b": 2.0}
+    for s in range(20)
+    for t in range(1, 6)
+)
+
+
+def load_backtest_parts(directory, *parts):
+    for index, (rows, model) in enumerate(parts):
+        audit = prm.audit(rows, actual="y", predicted=model, series="s", time="t", cutoff="c")
+        audit.save_state(directory / f"{index}.parquet")
+    return prm.load_state(directory)
+
+
+@pytest.mark.parametrize(
+    "rerun",
+    [
+        BACKTEST.head(5),
+        BACKTEST.with_columns(pl.col("y").replace(1.0, 1.5)),
+        BACKTEST.with_columns(pl.when(pl.col("t") < 2).then("y")),
+    ],
+)
+def test_forecast_in_two_states_raises(rerun, tmp_path):
+    with pytest.raises(prm.InputError, match="count twice"):
+        load_backtest_parts(tmp_path, (BACKTEST, "a"), (rerun, "a"))
+
+
+@pytest.mark.parametrize(("slices", "skipped_count"), [([(0, 50), (50, 50)], 0), ([(0, 99)], 1)])
+def test_models_saved_in_different_parts_count_each_forecast_once(slices, skipped_count, tmp_path):
+    parts = [(BACKTEST.slice(*bounds), "b") for bounds in slices]
+    table = load_backtest_parts(tmp_path, (BACKTEST, "a"), *parts).evaluate()
+    assert table["n", "n_unpredicted"].rows() == [(100, 0), (100 - skipped_count, skipped_count)]

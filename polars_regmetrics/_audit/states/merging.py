@@ -1,7 +1,7 @@
 """Merges the cells of several states under one numbering of their terms."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
 
@@ -145,25 +145,3 @@ def merge_cells(states: Sequence[State], keys: pl.DataFrame, saved: SavedTerms) 
         elif not backtest.has_history and all(s.manifest.has_derived_horizon for s in states):
             table = _recompute_horizons(table, roles, time_name)
     return table.drop(_BACKTEST_NAMES)
-
-
-def build_scopes(
-    states: Sequence[State], groups: Sequence[Sequence[int]], names: Sequence[str]
-) -> Mapping[str, pl.Series]:
-    """Return `SavedContents.scopes` for the models `names`, given the `groups` of equal rows."""
-    if len(groups) >= len(states):
-        return {}
-    scopes: dict[frozenset[int], pl.Series] = {}
-    by_model = {}
-    for name in names:
-        indices = frozenset(
-            max(group, key=lambda index: name in states[index].manifest.models) for group in groups
-        )
-        parts = (
-            pl.repeat(
-                1.0 if index in indices else None, s.table.height, dtype=pl.Float64, eager=True
-            )
-            for index, s in enumerate(states)
-        )
-        by_model[name] = scopes.setdefault(indices, pl.concat(parts).alias(f"§scope {name}"))
-    return by_model

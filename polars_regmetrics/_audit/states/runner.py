@@ -12,8 +12,8 @@ from polars_regmetrics._analysis.context import AnalysisContext
 from polars_regmetrics._analysis.saved_terms import SavedTerms
 from polars_regmetrics._audit.runner import AnalysisRunner
 from polars_regmetrics._audit.states.keys import State, concat_keys
-from polars_regmetrics._audit.states.merging import build_scopes, merge_cells
-from polars_regmetrics._audit.states.reruns import group_same_rows
+from polars_regmetrics._audit.states.merging import merge_cells
+from polars_regmetrics._audit.states.reruns import build_scopes, check_reruns
 from polars_regmetrics._audit.states.roles import build_roles
 from polars_regmetrics._core.errors import InputError, UnknownNameError
 from polars_regmetrics._core.roles import Roles
@@ -87,13 +87,14 @@ def open_state_runner(paths: Paths) -> StateRunner:
     """See `load_state`."""
     states = _read_states(files := open_states(paths))
     keys, manifests = concat_keys(states), [state.manifest for state in states]
-    groups, roles = group_same_rows(states, keys), build_roles(manifests, keys)
+    check_reruns(states, keys)
+    roles = build_roles(manifests, keys)
     contents = roles.saved
     assert contents is not None
     schema = pl.Schema({**keys.schema, **dict.fromkeys(contents.input_names, pl.Float64())})
     provider = ScanProvider(Dataset(TableSource(pl.DataFrame(schema=schema))), ExitStack())
     saved = SavedTerms(AnalysisContext(provider, roles).with_pooled_rows(), contents.metrics)
-    scopes = build_scopes(states, groups, list(roles.models))
+    scopes = build_scopes(states, keys)
     table = merge_cells(states, keys, saved).with_columns(
         {c.name: c for c in scopes.values()}.values()
     )
