@@ -5,13 +5,13 @@ Importing the package registers `.reg` on Polars expressions, DataFrames and Laz
 
 from polars_regmetrics import metrics
 from polars_regmetrics._audit import Audit, audit, load_state
+from polars_regmetrics._audit.flattening import flatten_metrics
 from polars_regmetrics._core.errors import InputError
 from polars_regmetrics._definition.decorator import metric
 from polars_regmetrics._definition.metric import Metric
 from polars_regmetrics._definition.rows import Rows
 from polars_regmetrics._definition.scorer import make_scorer
 from polars_regmetrics._expr.namespace import quantiles, reg, samples
-from polars_regmetrics._rendering.flattening import flatten_metrics
 from polars_regmetrics.metrics._naive_scale import naive_scale
 lazy import polars_regmetrics.report as report  # It needs Altair, which is slow to import.
 

@@ -8,25 +8,25 @@ from dataclasses import replace
 
 lazy import altair as alt
 
-from polars_regmetrics._analysis.context import AnalysisContext
-from polars_regmetrics._analysis.report.options import ReportOptions
-from polars_regmetrics._analysis.report.tables import ReportTables
-from polars_regmetrics._analysis.score_decomposition import decompose_score
+from polars_regmetrics._analysis.base.context import AnalysisContext
+from polars_regmetrics._analysis.explaining.decompose_score import decompose_score
 from polars_regmetrics._audit import Audit, run_analysis
 from polars_regmetrics._audit.key_columns import with_key_columns
-from polars_regmetrics._core.columns import Column, Columns
-from polars_regmetrics._core.errors import InputError
-from polars_regmetrics._core.schema import resolve_column
-from polars_regmetrics._definition.naming import MetricLike, resolve_metric, resolve_optional_metric
-from polars_regmetrics._rendering.charts import (
+from polars_regmetrics._charts import (
     error_charts,
     explanation_charts,
     forecast_charts,
     table_charts,
 )
-from polars_regmetrics._rendering.charts.drawing import ChartStyle, Spec, to_altair_chart
-from polars_regmetrics._rendering.charts.frame_chart import metric_chart
-from polars_regmetrics._rendering.page.document import Report
+from polars_regmetrics._charts.drawing import ChartStyle, Spec, to_altair_chart
+from polars_regmetrics._charts.frame_chart import metric_chart
+from polars_regmetrics._core.columns import Column, Columns
+from polars_regmetrics._core.errors import InputError
+from polars_regmetrics._core.schema import resolve_column
+from polars_regmetrics._definition.naming import MetricLike, resolve_metric, resolve_optional_metric
+from polars_regmetrics._report.document import Report
+from polars_regmetrics._report.inputs import ReportTables
+from polars_regmetrics._report.options import ReportOptions
 
 __all__ = [
     "Report",

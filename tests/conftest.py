@@ -3,9 +3,9 @@ import logging
 import polars as pl
 import pytest
 
-from polars_regmetrics._execution import cache, order_statistics
-from polars_regmetrics._execution.backends import polars_engine
-from polars_regmetrics._execution.backends.llvm import batches
+from polars_regmetrics._engine.backends import polars_engine
+from polars_regmetrics._engine.backends.llvm import batches
+from polars_regmetrics._engine.execution import cache, order_statistics
 from tests.helpers import get_shared_path
 
 

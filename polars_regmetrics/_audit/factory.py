@@ -16,7 +16,7 @@ from polars_regmetrics._core.columns import Column, Columns, Frame
 from polars_regmetrics._core.errors import InputError, check_number
 lazy from polars_regmetrics._audit.runner import AnalysisRunner
 lazy from polars_regmetrics._audit.states.runner import open_state_runner
-lazy from polars_regmetrics._preparation.backtests import HistorySource
+lazy from polars_regmetrics._io.preparation.backtests import HistorySource
 
 type ArrayModels = ArrayLike | Mapping[str, ArrayLike | ModelLike]
 

@@ -5,16 +5,16 @@ from contextlib import ExitStack
 
 import polars as pl
 
-from polars_regmetrics._analysis.context import AnalysisContext
-from polars_regmetrics._analysis.evaluation import evaluate_metrics
+from polars_regmetrics._analysis.base.context import AnalysisContext
+from polars_regmetrics._analysis.scoring.evaluate import evaluate_metrics
 from polars_regmetrics._audit.runner import AnalysisRunner
 from polars_regmetrics._core.columns import Columns
 from polars_regmetrics._core.errors import InputError
 from polars_regmetrics._core.schema import resolve_names
 from polars_regmetrics._definition.metric import Metric
-from polars_regmetrics._execution.dataset import Dataset
-from polars_regmetrics._execution.scan_provider import ScanProvider
-from polars_regmetrics._preparation.levels import iterate_levels
+from polars_regmetrics._engine.execution.dataset import Dataset
+from polars_regmetrics._engine.execution.scan_provider import ScanProvider
+from polars_regmetrics._io.preparation.levels import iterate_levels
 
 
 def evaluate_levels(

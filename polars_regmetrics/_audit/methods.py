@@ -8,6 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from polars_regmetrics._audit.key_columns import with_key_columns
+from polars_regmetrics._charts.formatting import record_column_units
 from polars_regmetrics._core.columns import Column, Columns
 from polars_regmetrics._core.errors import InputError
 from polars_regmetrics._core.output import check_output_path
@@ -19,37 +20,36 @@ from polars_regmetrics._definition.naming import (
     resolve_metrics,
     resolve_optional_metric,
 )
-from polars_regmetrics._rendering.formatting import record_column_units
-lazy from polars_regmetrics._analysis import saving
-lazy from polars_regmetrics._analysis.assumptions import describe_assumptions
-lazy from polars_regmetrics._analysis.attribution import decompose_change
-lazy from polars_regmetrics._analysis.calibration import compute_calibration
-lazy from polars_regmetrics._analysis.changes import detect_changes
-lazy from polars_regmetrics._analysis.comparison import compare_models
-lazy from polars_regmetrics._analysis.context import AnalysisContext
-lazy from polars_regmetrics._analysis.diagnosis import Preferences, describe_errors
-lazy from polars_regmetrics._analysis.drift import evaluate_periods
-lazy from polars_regmetrics._analysis.evaluation import (
+lazy from polars_regmetrics._analysis.base.context import AnalysisContext
+lazy from polars_regmetrics._analysis.base.estimation.assumptions import describe_assumptions
+lazy from polars_regmetrics._analysis.explaining.compute_calibration import compute_calibration
+lazy from polars_regmetrics._analysis.explaining.decompose_change import decompose_change
+lazy from polars_regmetrics._analysis.explaining.decompose_score import decompose_score
+lazy from polars_regmetrics._analysis.explaining.diagnose import Preferences, describe_errors
+lazy from polars_regmetrics._analysis.saving import save_state
+lazy from polars_regmetrics._analysis.scoring.check import check_condition
+lazy from polars_regmetrics._analysis.scoring.compare import compare_models
+lazy from polars_regmetrics._analysis.scoring.evaluate import (
     evaluate_metrics,
     list_default_metrics,
     list_point_metrics,
 )
-lazy from polars_regmetrics._analysis.gate import check_condition
-lazy from polars_regmetrics._analysis.ranking import rank_models
-lazy from polars_regmetrics._analysis.report.options import ReportOptions
-lazy from polars_regmetrics._analysis.report.results import compute_report
-lazy from polars_regmetrics._analysis.score_decomposition import decompose_score
+lazy from polars_regmetrics._analysis.scoring.rank_models import rank_models
+lazy from polars_regmetrics._analysis.scoring.split_gap import compare_splits
+lazy from polars_regmetrics._analysis.scoring.worst_rows import find_worst_rows
 lazy from polars_regmetrics._analysis.segments.control import list_control_names
-lazy from polars_regmetrics._analysis.segments.degradation import find_degraded_segments
+lazy from polars_regmetrics._analysis.segments.find_degraded_segments import find_degraded_segments
 lazy from polars_regmetrics._analysis.segments.listing import evaluate_segments
 lazy from polars_regmetrics._analysis.segments.search import SearchOptions
-lazy from polars_regmetrics._analysis.segments.worst import find_worst_segments
-lazy from polars_regmetrics._analysis.splits import compare_splits
-lazy from polars_regmetrics._analysis.worst_rows import find_worst_rows
+lazy from polars_regmetrics._analysis.segments.worst_segments import find_worst_segments
+lazy from polars_regmetrics._analysis.temporal.detect_changes import detect_changes
+lazy from polars_regmetrics._analysis.temporal.over_time import evaluate_periods
 lazy from polars_regmetrics._audit.levels import evaluate_levels
 lazy from polars_regmetrics._audit.runner import AnalysisRunner
 lazy from polars_regmetrics._io.state_files import write_state
-lazy from polars_regmetrics._rendering.page.document import Report, render_report
+lazy from polars_regmetrics._report.document import Report, render_report
+lazy from polars_regmetrics._report.options import ReportOptions
+lazy from polars_regmetrics._report.results import compute_report
 
 
 class Audit:
@@ -677,11 +677,11 @@ class Audit:
         """
         check_output_path(path, get_input_paths(self))
         runner, defaults = self._runner, self._resolve_metrics(metrics)
-        others = saving.list_comparison_metrics(runner.roles) if metrics is None else []
+        others = save_state.list_comparison_metrics(runner.roles) if metrics is None else []
         by_name = defaults | {name: resolve_metric(name) for name in others}
         is_text = runner.source.text_byte_count > 0
         cells, manifest = runner.run_analysis(
-            lambda context: saving.compute_state(
+            lambda context: save_state.compute_state(
                 context,
                 by,
                 every,

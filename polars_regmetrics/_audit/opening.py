@@ -15,7 +15,7 @@ from polars_regmetrics._core.roles import HORIZON
 from polars_regmetrics._core.schema import resolve_names
 from polars_regmetrics._io.sources import FileSource, TableSource, is_path_input, open_table
 lazy from polars_regmetrics._io.files import FileTable, ReadOptions, find_files
-lazy from polars_regmetrics._preparation.actuals import join_actuals
+lazy from polars_regmetrics._io.preparation.actuals import join_actuals
 
 
 def _to_table(data: Any) -> Any:

@@ -11,10 +11,10 @@ from polars_regmetrics._core.quantile_names import HUB_LEVEL, HUB_TYPE
 from polars_regmetrics._core.roles import Roles
 from polars_regmetrics._core.schema import is_label_dtype, resolve_names
 from polars_regmetrics._io.sources import TableSource
-lazy from polars_regmetrics._preparation import tables
-lazy from polars_regmetrics._preparation.backtests import HistorySource
-lazy from polars_regmetrics._preparation.level_sets import resolve_level_sets
-lazy from polars_regmetrics._preparation.long_rows import LongLayout
+lazy from polars_regmetrics._io.preparation import tables
+lazy from polars_regmetrics._io.preparation.backtests import HistorySource
+lazy from polars_regmetrics._io.preparation.level_sets import resolve_level_sets
+lazy from polars_regmetrics._io.preparation.long_rows import LongLayout
 
 
 @dataclass(frozen=True)

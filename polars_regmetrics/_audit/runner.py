@@ -7,13 +7,13 @@ from typing import Any
 
 import polars as pl
 
-from polars_regmetrics._analysis.context import AnalysisContext
+from polars_regmetrics._analysis.base.context import AnalysisContext
 from polars_regmetrics._core.errors import InputError, UnknownNameError, get_first_line
 from polars_regmetrics._core.roles import Roles
-from polars_regmetrics._execution.dataset import Dataset
-from polars_regmetrics._execution.scan_provider import ScanProvider
+from polars_regmetrics._engine.execution.dataset import Dataset
+from polars_regmetrics._engine.execution.scan_provider import ScanProvider
 from polars_regmetrics._io.sources import TableSource
-lazy from polars_regmetrics._preparation.backtests import HistorySource
+lazy from polars_regmetrics._io.preparation.backtests import HistorySource
 
 _key_names = ContextVar[Sequence[str]]("key_names", default=())
 _READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import polars as pl
 
-from polars_regmetrics._rendering.formatting import format_number, list_key_names
+from polars_regmetrics._charts.formatting import format_number, list_key_names
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _TABLE_DIGITS = 5

@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from polars_regmetrics._core.arrays import Array, ignore_float_errors
+from polars_regmetrics._engine.planning.specs import Sum, build_product_sum
 from polars_regmetrics._inference.distribution import SamplingDistribution
 from polars_regmetrics._inference.formula import Sums, differentiate_formula, evaluate_formula
-from polars_regmetrics._planner.specs import Sum, build_product_sum
 
 MIN_UNIT_COUNT = 3
 

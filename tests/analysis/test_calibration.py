@@ -10,9 +10,9 @@ from sklearn import metrics as sk
 from sklearn.isotonic import IsotonicRegression
 
 import polars_regmetrics as prm
-from polars_regmetrics._analysis import calibration
-from polars_regmetrics._analysis.report import tables
+from polars_regmetrics._analysis.explaining import compute_calibration
 from polars_regmetrics._inference.isotonic import sort_columns
+from polars_regmetrics._report import inputs
 from tests.helpers import build_sample_frame, for_each_weight, match_approx, replace_values
 
 PARTS = ["score", "miscalibration", "discrimination", "uncertainty"]
@@ -54,7 +54,7 @@ def test_ties_stay_together_and_apart_from_other_values(counts, bin_count):
 
 @pytest.mark.parametrize("max_table_size", [2**22, 0])
 def test_each_group_has_own_bins(max_table_size, monkeypatch):
-    monkeypatch.setattr(calibration, "_MAX_TABLE_SIZE", max_table_size)
+    monkeypatch.setattr(compute_calibration, "_MAX_TABLE_SIZE", max_table_size)
     frame = replace_values(FRAME, ["g"], list(range(40)), None).with_columns(h=pl.col("w") > 1)
     frame = replace_values(frame.with_columns(pl.col("p") + 50 * pl.col("h")), ["y"], [0], None)
     table = create_audit(frame, "w").compute_calibration(["g", "h"], bin_count=3)
@@ -162,7 +162,7 @@ def test_sort_orders_values_that_share_leading_bits():
 
 def test_report_of_large_table_approximates_parts(monkeypatch):
     audit = create_audit(build_sample_frame(5000), "w")
-    monkeypatch.setattr(tables, "_MAX_SORTED_ROWS", 0)
+    monkeypatch.setattr(inputs, "_MAX_SORTED_ROWS", 0)
     actual, exact = audit.report([]).tables["score_decomposition"], audit.decompose_score()
     assert actual[PARTS].row(0) == pytest.approx(exact[PARTS].row(0), abs=0.005 * exact["score"][0])
 

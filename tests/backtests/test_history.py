@@ -9,8 +9,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_regmetrics as prm
-from polars_regmetrics._preparation import history as history_module
-from polars_regmetrics._preparation import levels
+from polars_regmetrics._io.preparation import history as history_module
+from polars_regmetrics._io.preparation import levels
 from tests.backtests.samples import BACKTEST, HISTORY, START, compute_window_scores, create_audit
 from tests.helpers import match_approx
 

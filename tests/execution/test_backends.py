@@ -22,10 +22,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_regmetrics as prm
-from polars_regmetrics._execution import backends
-from polars_regmetrics._execution.backends import llvm, polars_engine
-from polars_regmetrics._execution.backends.llvm import aggregation, batches, lowering
-from polars_regmetrics._execution.backends.query import ScanQuery, UnsupportedScanError
+from polars_regmetrics._engine import backends
+from polars_regmetrics._engine.backends import llvm, polars_engine
+from polars_regmetrics._engine.backends.llvm import aggregation, batches, lowering
+from polars_regmetrics._engine.backends.query import ScanQuery, UnsupportedScanError
 from tests.helpers import build_sample_frame, evaluate_metric, for_each_metric, for_each_weight
 
 SPECIAL_VALUES = [0.0, -0.0, 1.0, 2.5, -3.0, math.nan, math.inf, -math.inf]

@@ -9,14 +9,14 @@ import pytest
 from polars.testing import assert_frame_equal, assert_series_equal
 
 import polars_regmetrics as prm
-from polars_regmetrics._binning.histogram import (
+from polars_regmetrics._core.columns import map_indices
+from polars_regmetrics._engine.backends import llvm
+from polars_regmetrics._engine.backends.llvm import batches, scan
+from polars_regmetrics._engine.binning.histogram import (
     SymmetricBuckets,
     UniformBins,
     compute_adaptive_bucket,
 )
-from polars_regmetrics._core.columns import map_indices
-from polars_regmetrics._execution.backends import llvm
-from polars_regmetrics._execution.backends.llvm import batches, scan
 from tests.helpers import FLIGHT_COLUMNS, build_synthetic_flights
 
 _RNG = np.random.default_rng(0)

@@ -12,7 +12,7 @@ from polars.testing import assert_frame_equal
 
 import polars_regmetrics as prm
 from polars_regmetrics._cli import main
-from polars_regmetrics._execution.backends import dask
+from polars_regmetrics._engine.backends import dask
 from tests.backtests.samples import BACKTEST, create_audit
 from tests.helpers import FORECAST, build_sample_frame
 

@@ -7,7 +7,7 @@ import threading
 import polars as pl
 import pytest
 
-from polars_regmetrics._execution.backends import streaming
+from polars_regmetrics._engine.backends import streaming
 
 BLOCK = pl.select(i=pl.int_range(50_000)).lazy()
 DENIED_SCRIPT = """

@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_regmetrics as prm
-from polars_regmetrics._execution import cache
+from polars_regmetrics._engine.execution import cache
 from tests.helpers import build_sample_frame
 
 ROW = pl.int_range(1500)

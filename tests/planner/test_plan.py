@@ -10,20 +10,20 @@ from polars.testing import assert_frame_equal
 import polars_regmetrics as prm
 from polars_regmetrics._core.roles import PointPrediction, Roles
 from polars_regmetrics._definition.naming import resolve_metric
-from polars_regmetrics._execution.dataset import Dataset
-from polars_regmetrics._execution.scan_provider import ScanProvider
-from polars_regmetrics._io.sources import TableSource
-from polars_regmetrics._planner.builder import SpecBuilder
-from polars_regmetrics._planner.grouping import group_by_keys
-from polars_regmetrics._planner.plan import (
+from polars_regmetrics._engine.execution.dataset import Dataset
+from polars_regmetrics._engine.execution.scan_provider import ScanProvider
+from polars_regmetrics._engine.planning.builder import SpecBuilder
+from polars_regmetrics._engine.planning.grouping import group_by_keys
+from polars_regmetrics._engine.planning.plan import (
     AggregateRequest,
     MergeableScan,
     OrderScan,
     WholeGroupScan,
     build_plan,
 )
-from polars_regmetrics._planner.specs import Maximum, Sum
-from polars_regmetrics._state.merge import merge_tables
+from polars_regmetrics._engine.planning.specs import Maximum, Sum
+from polars_regmetrics._engine.state.merge import merge_tables
+from polars_regmetrics._io.sources import TableSource
 from tests.helpers import build_sample_frame
 
 MODEL = PointPrediction("p")

@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 
-from polars_regmetrics._rendering.formatting import record_column_units
+from polars_regmetrics._charts.formatting import record_column_units
 from polars_regmetrics.report import metric_chart
 
 

@@ -7,7 +7,7 @@ import pytest
 import vl_convert
 
 import polars_regmetrics as prm
-from polars_regmetrics._rendering.page.runtime import load_runtime
+from polars_regmetrics._report.runtime import load_runtime
 from tests.helpers import build_sample_frame, match_approx, replace_values
 from tests.rendering.cases import CASES, get_case_report
 from tests.rendering.page_text import get_page_content, get_page_text, get_summary_text

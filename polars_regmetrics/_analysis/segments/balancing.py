@@ -7,15 +7,15 @@ import numpy as np
 import polars as pl
 from scipy.special import chdtri
 
-from polars_regmetrics._analysis.context import AnalysisContext
+from polars_regmetrics._analysis.base.context import AnalysisContext
 from polars_regmetrics._analysis.segments import candidates
-from polars_regmetrics._binning.bins import build_binning
-from polars_regmetrics._binning.profile import ColumnProfile
 from polars_regmetrics._core.arrays import Array, ignore_float_errors
 from polars_regmetrics._core.columns import map_indices
-from polars_regmetrics._planner.grouping import CELL, GroupingSets
-from polars_regmetrics._planner.plan import AggregateRequest
-from polars_regmetrics._planner.specs import Term, build_product_sum, build_sum, wrap_input
+from polars_regmetrics._engine.binning.bins import build_binning
+from polars_regmetrics._engine.binning.profile import ColumnProfile
+from polars_regmetrics._engine.planning.grouping import CELL, GroupingSets
+from polars_regmetrics._engine.planning.plan import AggregateRequest
+from polars_regmetrics._engine.planning.specs import Term, build_product_sum, build_sum, wrap_input
 
 _BALANCE = "§balance"
 _BIN_COUNT = 20

@@ -9,9 +9,7 @@ from itertools import combinations
 
 import polars as pl
 
-from polars_regmetrics._analysis.context import AnalysisContext
-from polars_regmetrics._binning.bins import Binning
-from polars_regmetrics._binning.profile import ColumnProfile, supports_segments
+from polars_regmetrics._analysis.base.context import AnalysisContext
 from polars_regmetrics._core.columns import Columns, to_expr
 from polars_regmetrics._core.errors import InputError, check_number
 from polars_regmetrics._core.schema import (
@@ -19,7 +17,9 @@ from polars_regmetrics._core.schema import (
     is_label_dtype,
     resolve_names,
 )
-from polars_regmetrics._planner.grouping import GroupingSets
+from polars_regmetrics._engine.binning.bins import Binning
+from polars_regmetrics._engine.binning.profile import ColumnProfile, supports_segments
+from polars_regmetrics._engine.planning.grouping import GroupingSets
 
 MAX_CANDIDATE_COUNT = 50_000_000
 MAX_SET_COUNT = 25_000

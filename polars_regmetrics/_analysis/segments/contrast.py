@@ -7,13 +7,13 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
+from polars_regmetrics._analysis.base.estimation.estimate import Estimate
 from polars_regmetrics._core.arrays import Array
 from polars_regmetrics._definition.metric import Metric
-from polars_regmetrics._inference.estimate import Estimate
+from polars_regmetrics._engine.planning.planned_rows import PlannedMetric
+from polars_regmetrics._engine.planning.specs import AggregateSpec, Sum
 from polars_regmetrics._inference.formula import Sums, evaluate_formula
 from polars_regmetrics._inference.testing import list_contrasts
-from polars_regmetrics._planner.planned_rows import PlannedMetric
-from polars_regmetrics._planner.specs import AggregateSpec, Sum
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,24 +9,24 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_regmetrics._analysis.context import AnalysisContext
+from polars_regmetrics._analysis.base.context import AnalysisContext
+from polars_regmetrics._analysis.scoring.split_gap import compare_inside
 from polars_regmetrics._analysis.segments.size_trend import SizeTrend
-from polars_regmetrics._analysis.splits import compare_inside
-from polars_regmetrics._binning.bins import build_binning
-from polars_regmetrics._binning.profile import ColumnProfile
 from polars_regmetrics._core.arrays import Array, ignore_float_errors
 from polars_regmetrics._core.columns import Columns, list_columns
 from polars_regmetrics._core.roles import get_central_column
 from polars_regmetrics._core.schema import resolve_float, resolve_names
 from polars_regmetrics._definition.metric import Metric, MetricDefinition
 from polars_regmetrics._definition.rows import Rows
-from polars_regmetrics._planner.grouping import GroupKeys, group_by_columns
-from polars_regmetrics._planner.influence import plan_column_mean
-from polars_regmetrics._planner.plan import AggregateRequest
-from polars_regmetrics._planner.planned_rows import PlannedMetric
-from polars_regmetrics._planner.row_expr import compute_key
-from polars_regmetrics._planner.specs import Term, build_sum, wrap_input
-from polars_regmetrics._state.aggregate_state import GROUP_INDEX, AggregateState
+from polars_regmetrics._engine.binning.bins import build_binning
+from polars_regmetrics._engine.binning.profile import ColumnProfile
+from polars_regmetrics._engine.planning.grouping import GroupKeys, group_by_columns
+from polars_regmetrics._engine.planning.influence import plan_column_mean
+from polars_regmetrics._engine.planning.plan import AggregateRequest
+from polars_regmetrics._engine.planning.planned_rows import PlannedMetric
+from polars_regmetrics._engine.planning.row_expr import compute_key
+from polars_regmetrics._engine.planning.specs import Term, build_sum, wrap_input
+from polars_regmetrics._engine.state.aggregate_state import GROUP_INDEX, AggregateState
 
 PREDICTED = "predicted"
 _MAX_STRATUM_COUNT = 200

@@ -8,9 +8,9 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from polars_regmetrics._binning.bins import Binning
 from polars_regmetrics._core.arrays import Array
-from polars_regmetrics._planner.grouping import CELL, SamplingUnitKey
+from polars_regmetrics._engine.binning.bins import Binning
+from polars_regmetrics._engine.planning.grouping import CELL, SamplingUnitKey
 
 _MAX_EXHAUSTIVE_BINS = 6
 

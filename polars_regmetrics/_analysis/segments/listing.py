@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import polars as pl
 
-from polars_regmetrics._analysis.context import AnalysisContext
-from polars_regmetrics._analysis.evaluation import evaluate_groups, list_result_columns
+from polars_regmetrics._analysis.base.context import AnalysisContext
+from polars_regmetrics._analysis.scoring.evaluate import evaluate_groups, list_result_columns
 from polars_regmetrics._analysis.segments import candidates
-from polars_regmetrics._binning.bins import Binning, build_binning
 from polars_regmetrics._core.columns import Columns
 from polars_regmetrics._core.errors import check_number
 from polars_regmetrics._definition.metric import Metric
-from polars_regmetrics._planner.grouping import CELL, GroupingSets
+from polars_regmetrics._engine.binning.bins import Binning, build_binning
+from polars_regmetrics._engine.planning.grouping import CELL, GroupingSets
 
 DESCRIPTION_SCHEMA = pl.Schema(
     {"segment": pl.String(), "where": pl.String(), "columns": pl.List(pl.String)}

@@ -12,10 +12,10 @@ from polars_regmetrics._analysis.segments.contrast import SegmentContrast
 from polars_regmetrics._analysis.segments.grid import Windows
 from polars_regmetrics._analysis.segments.unit_sums import UnitSums
 from polars_regmetrics._core.arrays import Array
+from polars_regmetrics._engine.planning.grouping import SamplingUnitKey
 from polars_regmetrics._inference import testing
 from polars_regmetrics._inference.distribution import SamplingDistribution
 from polars_regmetrics._inference.variance import Replicates
-from polars_regmetrics._planner.grouping import SamplingUnitKey
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_regmetrics._analysis import assumptions
-from polars_regmetrics._analysis.context import AnalysisContext
-from polars_regmetrics._analysis.estimation import require_finite
+from polars_regmetrics._analysis.base.context import AnalysisContext
+from polars_regmetrics._analysis.base.estimation import assumptions
+from polars_regmetrics._analysis.base.estimation.dependence import DependenceModel
+from polars_regmetrics._analysis.base.estimation.sampling import require_finite
 from polars_regmetrics._analysis.segments import candidates
 from polars_regmetrics._analysis.segments.contrast import SegmentContrast
 from polars_regmetrics._analysis.segments.grid import Grid, Windows, list_initial_ranges
@@ -19,15 +20,14 @@ from polars_regmetrics._analysis.segments.listing import DESCRIPTION_SCHEMA
 from polars_regmetrics._analysis.segments.screening import CandidateTests, SegmentTester
 from polars_regmetrics._analysis.segments.selection import SegmentSelector, SelectedSegment
 from polars_regmetrics._analysis.segments.unit_sums import UnitSums
-from polars_regmetrics._binning.bins import Binning, build_binning
-from polars_regmetrics._binning.profile import ColumnProfile
 from polars_regmetrics._core.arrays import Array
 from polars_regmetrics._core.errors import InputError, check_number
 from polars_regmetrics._core.progress import wrap_with_progress
 from polars_regmetrics._core.schema import has_identifier_name
-from polars_regmetrics._inference.dependence import DependenceModel
-from polars_regmetrics._planner.plan import AggregateRequest
-from polars_regmetrics._planner.specs import Sum
+from polars_regmetrics._engine.binning.bins import Binning, build_binning
+from polars_regmetrics._engine.binning.profile import ColumnProfile
+from polars_regmetrics._engine.planning.plan import AggregateRequest
+from polars_regmetrics._engine.planning.specs import Sum
 
 _VALUE_COLUMNS = ("value", "reference_value", "diff", "diff_lo", "diff_hi", "impact", "q_value")
 RESULT_SCHEMA = pl.Schema(

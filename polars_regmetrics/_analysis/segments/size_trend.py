@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from polars_regmetrics._analysis.base.estimation.estimate import build_estimate
 from polars_regmetrics._core.arrays import Array
-from polars_regmetrics._inference.estimate import build_estimate
+from polars_regmetrics._engine.planning.planned_rows import PlannedMetric
+from polars_regmetrics._engine.planning.specs import AggregateSpec, Sum, build_sum, wrap_input
+from polars_regmetrics._engine.state.aggregate_state import AggregateState
 from polars_regmetrics._inference.formula import evaluate_formula
-from polars_regmetrics._planner.planned_rows import PlannedMetric
-from polars_regmetrics._planner.specs import AggregateSpec, Sum, build_sum, wrap_input
-from polars_regmetrics._state.aggregate_state import AggregateState
 
 _MIN_TREND_STRATA = 6
 _MIN_TREND_ROWS = 10

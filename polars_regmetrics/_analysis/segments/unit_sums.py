@@ -8,14 +8,19 @@ from itertools import compress
 import numpy as np
 import polars as pl
 
-from polars_regmetrics._analysis.context import AnalysisContext
+from polars_regmetrics._analysis.base.context import AnalysisContext
+from polars_regmetrics._analysis.base.estimation.dependence import DependenceModel
 from polars_regmetrics._analysis.segments.grid import Grid
 from polars_regmetrics._core.arrays import Array
-from polars_regmetrics._inference.dependence import DependenceModel
-from polars_regmetrics._planner.grouping import CELL, GroupingSets, SamplingUnitKey, group_by_keys
-from polars_regmetrics._planner.plan import AggregateRequest
-from polars_regmetrics._planner.specs import Sum
-from polars_regmetrics._state.aggregate_state import AggregateState
+from polars_regmetrics._engine.planning.grouping import (
+    CELL,
+    GroupingSets,
+    SamplingUnitKey,
+    group_by_keys,
+)
+from polars_regmetrics._engine.planning.plan import AggregateRequest
+from polars_regmetrics._engine.planning.specs import Sum
+from polars_regmetrics._engine.state.aggregate_state import AggregateState
 
 _MAX_FOLD_COUNT = 40
 _GOLDEN_RATIO = (1 + 5**0.5) / 2

@@ -8,7 +8,7 @@ import polars as pl
 
 from polars_regmetrics._core.errors import InputError, format_names
 from polars_regmetrics._core.schema import unify_keys
-from polars_regmetrics._state.manifest import Manifest
+from polars_regmetrics._engine.state.manifest import Manifest
 
 
 class State(NamedTuple):

@@ -7,14 +7,14 @@ from operator import attrgetter
 
 import polars as pl
 
-from polars_regmetrics._analysis.saved_terms import Reference, SavedTerms
+from polars_regmetrics._analysis.saving.saved_terms import Reference, SavedTerms
 from polars_regmetrics._audit.states.keys import State
-from polars_regmetrics._binning.time_profile import from_ticks
 from polars_regmetrics._core.columns import to_expr
 from polars_regmetrics._core.roles import HISTORY_SCALES, HORIZON, Roles
-from polars_regmetrics._preparation.timeline import CUTOFF, TIME, Timeline, cast_time
-from polars_regmetrics._state import cells
-from polars_regmetrics._state.manifest import Manifest
+from polars_regmetrics._engine.binning.time_profile import from_ticks
+from polars_regmetrics._engine.state import cells
+from polars_regmetrics._engine.state.manifest import Manifest
+from polars_regmetrics._io.preparation.timeline import CUTOFF, TIME, Timeline, cast_time
 
 _PLACEHOLDERS = frozendict(
     {cells.NULL: None, cells.FINITE: 1.0, cells.ZERO: 0.0, cells.NON_FINITE: math.nan}

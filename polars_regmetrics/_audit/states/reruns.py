@@ -7,7 +7,7 @@ import polars as pl
 from polars_regmetrics._audit.states.keys import State
 from polars_regmetrics._core.errors import InputError, format_key
 from polars_regmetrics._core.roles import HORIZON
-from polars_regmetrics._state import cells
+from polars_regmetrics._engine.state import cells
 
 # Even if half of all nonzero actuals had one value, so many would agree in under 1% of samples.
 _MIN_REPEATED_ROWS = 10

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from polars_regmetrics._analysis.saved_terms import list_model_inputs
+from polars_regmetrics._analysis.saving.saved_terms import list_model_inputs
 from polars_regmetrics._core.errors import InputError
 from polars_regmetrics._core.roles import (
     SAMPLE_SCORE_PREFIX,
@@ -20,7 +20,7 @@ from polars_regmetrics._core.roles import (
 )
 from polars_regmetrics._core.samples import STATISTICS
 from polars_regmetrics._definition.metric import REGISTRY, Metric
-from polars_regmetrics._state.manifest import Manifest, list_shared_metrics
+from polars_regmetrics._engine.state.manifest import Manifest, list_shared_metrics
 
 
 def _build_metric(description: Mapping[str, Any]) -> Metric:

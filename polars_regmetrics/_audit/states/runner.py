@@ -8,8 +8,8 @@ from typing import cast
 
 import polars as pl
 
-from polars_regmetrics._analysis.context import AnalysisContext
-from polars_regmetrics._analysis.saved_terms import SavedTerms
+from polars_regmetrics._analysis.base.context import AnalysisContext
+from polars_regmetrics._analysis.saving.saved_terms import SavedTerms
 from polars_regmetrics._audit.runner import AnalysisRunner
 from polars_regmetrics._audit.states.keys import State, concat_keys
 from polars_regmetrics._audit.states.merging import merge_cells
@@ -17,14 +17,14 @@ from polars_regmetrics._audit.states.reruns import build_scopes, check_reruns
 from polars_regmetrics._audit.states.roles import build_roles
 from polars_regmetrics._core.errors import InputError, UnknownNameError
 from polars_regmetrics._core.roles import Roles
-from polars_regmetrics._execution.dataset import Dataset
-from polars_regmetrics._execution.scan_provider import ScanProvider
-from polars_regmetrics._execution.stored_provider import StoredProvider
+from polars_regmetrics._engine.execution.dataset import Dataset
+from polars_regmetrics._engine.execution.scan_provider import ScanProvider
+from polars_regmetrics._engine.execution.stored_provider import StoredProvider
+from polars_regmetrics._engine.state import cells
+from polars_regmetrics._engine.state.manifest import check_mergeable, parse_manifest
 from polars_regmetrics._io.files.paths import Paths
 from polars_regmetrics._io.sources import TableSource
 from polars_regmetrics._io.state_files import StateFile, open_states
-from polars_regmetrics._state import cells
-from polars_regmetrics._state.manifest import check_mergeable, parse_manifest
 
 
 def _attach_roles(roles: Roles, source: TableSource) -> tuple[TableSource, Roles]:

@@ -1,0 +1,1 @@
+"""What all analyses share: their context, their default metrics, and estimation."""

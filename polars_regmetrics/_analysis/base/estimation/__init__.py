@@ -1,0 +1,1 @@
+"""Requests the sums that a variance needs, and passes them to `_inference`."""

@@ -1,0 +1,152 @@
+"""The variance of a group that spans too little time for blocks, borrowed from a longer span.
+
+Within a parent span, each time slot's mean influence is modeled as an AR(1) effect plus row noise.
+The model is fitted to a winsorized variogram, so a true change of level barely widens an interval.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from polars_regmetrics._analysis.base.estimation.estimate import Estimate, build_estimate
+from polars_regmetrics._core.arrays import Array, ignore_float_errors
+from polars_regmetrics._engine.planning.specs import Sum
+from polars_regmetrics._engine.state.aggregate_state import GROUP_INDEX, AggregateState, to_arrays
+from polars_regmetrics._inference.distribution import SamplingDistribution
+
+SLOT = "§slot"
+MAX_LAG = 8
+
+_MIN_SLOT_COUNT = 8
+_CORRELATIONS = np.arange(0, 0.91, 0.05)
+_PRIOR_DEGREES = 4
+_MAX_MEDIAN_MULTIPLE = 20  # About three standard deviations of a normal difference.
+_SLOTS_PER_DEGREE = 4
+
+
+def build_borrowing_estimate(estimate: Estimate) -> Estimate:
+    """Return `estimate` for independent rows. Only one model's interval needs a skewness."""
+    return build_estimate(estimate.metrics, 3 if len(estimate.metrics) == 1 else 2)
+
+
+class _EffectModel(NamedTuple):
+    """For each parent. Variances are in units of the row noise, where there is any."""
+
+    effect_variance: Array
+    correlation: Array
+    noise_variance: Array
+    slot_count: Array
+
+
+@dataclass(frozen=True, eq=False)
+class ShortGroups:
+    """The aggregates of the short groups, and those of their parents by `SLOT`."""
+
+    indices: Array
+    """The row of each short group in the state of all groups."""
+    state: AggregateState
+    slot_counts: dict[Sum, Array]
+    """How many slots each short group spans, on the rows of a count, or 0 if it is not short."""
+    parent_indices: Array
+    parent_state: AggregateState
+
+    @ignore_float_errors
+    def update_distribution(
+        self, by_time: SamplingDistribution, estimate: Estimate, formula: pl.Expr
+    ) -> SamplingDistribution:
+        """Return `by_time` with a borrowed distribution for each short group that has one."""
+        own = build_borrowing_estimate(estimate).delta_method.estimate_distribution(
+            formula, self.state.arrays
+        )
+        model = _fit_effect_model(self.parent_state, build_estimate(estimate.metrics, 2), formula)
+        effect, rho, noise, parent_slots = (values[self.parent_indices] for values in model)
+        n = own.effective_size
+        length = np.minimum(self.slot_counts[estimate.row_count], n)
+        mean_correlation = (
+            length * (1 + rho) / (1 - rho) - 2 * rho * (1 - rho**length) / (1 - rho) ** 2
+        ) / length**2
+        mean_variance = effect * mean_correlation + noise / n
+        # The group's own row variance sets the scale, and the parent only the ratio.
+        size = (effect + noise - mean_variance) * n / (n - 1) / mean_variance
+        effect_share = effect * mean_correlation / mean_variance
+        degrees = 1 / (
+            1 / own.degrees_of_freedom + effect_share**2 * _SLOTS_PER_DEGREE / parent_slots
+        )
+        is_borrowed = (length > 0) & (parent_slots >= _MIN_SLOT_COUNT) & (size > 1e-6)
+        borrowed = SamplingDistribution(
+            own.standard_error * np.sqrt(n / size), degrees, own.skewness, size
+        )
+        return by_time.update_groups(self.indices[is_borrowed], borrowed.select_groups(is_borrowed))
+
+
+def _fit_effect_model(state: AggregateState, estimate: Estimate, formula: pl.Expr) -> _EffectModel:
+    table = state.indexed_unit_table.filter(estimate.row_count.column > 0).sort(GROUP_INDEX, SLOT)
+    slot_sums, parents = to_arrays(table), table[GROUP_INDEX].to_numpy()
+    total, squares = estimate.delta_method.sum_influence(formula, state.arrays, slot_sums, parents)
+    row_counts = slot_sums[estimate.row_count.key]
+    within = squares - total**2 / row_counts
+    slots = pl.DataFrame(
+        {
+            "parent": parents,
+            "mean": total / row_counts,
+            "degrees": row_counts - 1,
+            "within": np.where(within > 1e-9 * squares, within, 0.0),
+        }
+    )
+    by_parent = pl.DataFrame(
+        {"parent": pl.int_range(state.table.height, dtype=pl.UInt32, eager=True)}
+    )
+    by_parent = by_parent.join(
+        _compute_variogram(slots), on="parent", how="left", maintain_order="left"
+    )
+    noise, slot_count = (
+        by_parent[name].cast(pl.Float64).to_numpy() for name in ("noise", "slot_count")
+    )
+    lags = np.arange(1, MAX_LAG + 1)
+    excess = (
+        by_parent.select(map(str, lags)).to_numpy()
+        - (noise * by_parent["inverse_size"].to_numpy())[:, None]
+    )
+    has_lag = np.isfinite(excess)
+    excess, shapes = np.nan_to_num(excess), 1 - _CORRELATIONS[:, None] ** lags
+    products, norms = (excess @ shapes.T).clip(min=0), has_lag @ (shapes**2).T
+    best = np.nan_to_num(products**2 / norms).argmax(axis=1)
+    effect = np.take_along_axis(products / norms, best[:, None], axis=1)[:, 0]
+    return _EffectModel(effect, _CORRELATIONS[best], noise, slot_count)
+
+
+def _compute_variogram(slots: pl.DataFrame) -> pl.DataFrame:
+    """Return, for each parent and lag, half the mean squared difference between slot means."""
+    parent, degrees, within = pl.col("parent"), pl.col("degrees"), pl.col("within")
+    # With one row per slot, noise and effect cannot be told apart, and all counts as effect.
+    typical = (within / degrees.clip(lower_bound=1)).median().over(parent).alias("typical")
+    has_noise, differences = pl.col("typical") > 0, {}
+    for lag in range(1, MAX_LAG + 1):
+        local_noise = (within + within.shift(lag) + _PRIOR_DEGREES * pl.col("typical")) / (
+            degrees + degrees.shift(lag) + _PRIOR_DEGREES
+        )
+        difference = (
+            pl.col("mean").diff(lag) ** 2 / 2 / pl.when(has_noise).then(local_noise).otherwise(1)
+        )
+        differences[str(lag)] = pl.when(parent == parent.shift(lag)).then(difference)
+    columns = pl.col(list(differences))
+    limits = (
+        pl.col(n).clip(upper_bound=_MAX_MEDIAN_MULTIPLE * pl.col(n).median().over(parent))
+        for n in differences
+    )
+    return (
+        slots.lazy()
+        .with_columns(typical)
+        .with_columns(**differences)
+        .with_columns(limits)
+        .group_by(parent)
+        .agg(
+            columns.mean(),
+            noise=has_noise.first(),
+            inverse_size=(1 / (degrees + 1)).mean(),
+            slot_count=pl.len(),
+        )
+        .collect(engine="in-memory")
+    )

@@ -1,0 +1,75 @@
+"""The rows that a report uses, as SQL, so that a segment's condition gives exactly its rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from polars_regmetrics._analysis.base import row_selection
+from polars_regmetrics._core.columns import Column
+from polars_regmetrics._core.schema import resolve_column
+from polars_regmetrics._engine.binning.sql import format_identifier, format_literal
+from polars_regmetrics._report.options import ReportOptions
+
+_PRESENT = "{} IS NOT NULL"
+_FINITE = "ABS({}) < " + format_literal(float("inf"))
+
+
+@dataclass(frozen=True)
+class RowSql:
+    """The `conditions` that hold on the used rows only."""
+
+    conditions: tuple[str, ...]
+    expression_names: tuple[str, ...]
+    """The roles that exclude rows but are expressions, so that SQL cannot name them."""
+
+    def restrict_table(self, table: pl.DataFrame) -> pl.DataFrame:
+        """Return `table` with the conditions appended to its `where`, if it has one."""
+        if "where" not in table.columns:
+            return table
+        parts = [pl.col("where"), *map(pl.lit, self.conditions)]
+        return table.with_columns(pl.concat_str(parts, separator=" AND "))
+
+
+def _format_other_splits(name: str, dtype: pl.DataType, reference: object) -> str:
+    """Return the negation of `splits.is_reference`."""
+    if dtype.is_numeric() and not isinstance(reference, bool):
+        return f"{name} IS DISTINCT FROM {format_literal(float(str(reference)))}"
+    text = str(reference).lower() if dtype == pl.Boolean else str(reference)
+    column = name if dtype == pl.String else f"CAST({name} AS VARCHAR)"
+    return f"{column} IS DISTINCT FROM {format_literal(text)}"
+
+
+def _iterate_templates(rows: row_selection.RowSelection) -> Iterator[tuple[Column | None, str]]:
+    """Yield each column that excludes a row, with the template of its condition."""
+    roles, excluded = rows.context.roles, rows.counts.excluded
+    if row_selection.ZERO_WEIGHT_REASON in excluded or row_selection.NO_WEIGHT_REASON in excluded:
+        yield roles.weight, "{} <> 0"
+    if row_selection.NO_ACTUAL_REASON in excluded:
+        yield roles.actual, _PRESENT
+    if row_selection.NON_FINITE_REASON in excluded:
+        yield from ((roles.actual, _FINITE), (roles.weight, _FINITE))
+    for name in rows.skipping_models:
+        counts = rows.counts.skipped_by_model[name]
+        for template in [_PRESENT] * bool(counts[0]) + [_FINITE] * bool(counts[1]):
+            yield from ((column, template) for column in roles.models[name].required_columns)
+
+
+def build_row_sql(rows: row_selection.RowSelection, options: ReportOptions) -> RowSql:
+    """Return the conditions for the rows that `rows` selects, without the reference rows."""
+    conditions, expression_names = [], []
+    for column, template in [(options.split, None), *_iterate_templates(rows)]:
+        if column is None:
+            continue
+        name, dtype = resolve_column(rows.context.schema, column)
+        if name.startswith("§"):
+            continue  # A long table's forecasts are not columns of the input.
+        if not (isinstance(column, str) or column.meta.is_column()):
+            expression_names.append(name)
+        elif template is None:
+            conditions.append(
+                _format_other_splits(format_identifier(name), dtype, options.reference)
+            )
+        elif template != _FINITE or dtype.is_float():
+            conditions.append(template.format(format_identifier(name)))
+    return RowSql(tuple(dict.fromkeys(conditions)), tuple(dict.fromkeys(expression_names)))

@@ -1,1 +1,0 @@
-"""The tables and findings of a report. `_rendering` only formats them."""

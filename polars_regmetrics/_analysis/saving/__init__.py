@@ -1,0 +1,1 @@
+"""Reduces rows to the cells of a saved state."""

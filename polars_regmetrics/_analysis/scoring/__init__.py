@@ -1,0 +1,1 @@
+"""How wrong each model is, and whether a difference is real."""

@@ -1,0 +1,267 @@
+"""The segments where a model is worse on one split than on the reference, at an equal mix."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress, groupby, product
+from operator import itemgetter
+
+import numpy as np
+import polars as pl
+
+from polars_regmetrics._analysis.base.context import AnalysisContext
+from polars_regmetrics._analysis.base.estimation import assumptions
+from polars_regmetrics._analysis.base.estimation.dependence import DependenceModel
+from polars_regmetrics._analysis.base.estimation.estimate import Estimate, build_estimate
+from polars_regmetrics._analysis.base.estimation.sampling import require_testable
+from polars_regmetrics._analysis.base.estimation.sparsity import choose_dense_metric
+from polars_regmetrics._analysis.scoring import split_gap
+from polars_regmetrics._analysis.segments import worst_segments
+from polars_regmetrics._analysis.segments.balancing import balance_splits
+from polars_regmetrics._analysis.segments.contrast import SegmentContrast
+from polars_regmetrics._analysis.segments.control import PREDICTED, build_control_profiles
+from polars_regmetrics._analysis.segments.screening import SegmentTester
+from polars_regmetrics._analysis.segments.search import (
+    RESULT_SCHEMA,
+    SearchOptions,
+    SegmentSearch,
+)
+from polars_regmetrics._core.arrays import Array, ignore_float_errors
+from polars_regmetrics._core.columns import Column, Columns, to_expr
+from polars_regmetrics._core.errors import InputError
+from polars_regmetrics._core.schema import resolve_column
+from polars_regmetrics._definition.metric import Metric
+from polars_regmetrics._engine.binning.profile import ColumnProfile
+from polars_regmetrics._engine.planning.influence import plan_column_mean
+from polars_regmetrics._engine.planning.planned_rows import PlannedMetric, PlannedRows
+from polars_regmetrics._engine.planning.specs import AggregateSpec, Term, wrap_input
+from polars_regmetrics._inference.distribution import SamplingDistribution
+from polars_regmetrics._inference.variance import MIN_UNIT_COUNT
+
+MAX_SPLIT_COUNT = 50
+_SCHEMA = pl.Schema({**RESULT_SCHEMA, "reweighted": pl.Boolean()})
+
+
+@dataclass(frozen=True, eq=False)
+class _SplitContrast(SegmentContrast):
+    """The `baseline` is the same model on the reference rows."""
+
+    is_balanced: bool
+    # Cutting off one large error of the reference already raises a relative change.
+    depth_penalty = 0.67
+
+    @cached_property
+    def sides(self) -> list[Estimate]:
+        """The estimate of each split alone."""
+        return [build_estimate((side,), 2) for side in self.estimate.metrics]
+
+    @cached_property
+    def specs(self) -> tuple[AggregateSpec, ...]:
+        return tuple(spec for side in self.sides for spec in side.specs)
+
+    @cached_property
+    def weight_indices(self) -> list[int]:
+        """The index of each split's total weight in `sum_keys`."""
+        return [self.sum_keys.index(each.total_weight.key) for each in self.estimate.metrics]
+
+    def get_unit_weights(self, unit_sums: Array) -> Array:
+        weights = unit_sums[..., self.weight_indices]
+        return np.asarray((weights / weights.sum(axis=-2, keepdims=True)).sum(axis=-1))
+
+    def scale_excess(self, value: Array, reference: Array) -> Array:
+        # In absolute terms, noise in a segment of large errors would outrank a real change.
+        excess, distance = self.compute_excess(value, reference), self.metric.to_distance(value)
+        if distance is None:
+            return excess
+        value, reference = abs(distance), abs(distance - excess)
+        # A scale that saturated would rank a superset above a segment that is many times worse.
+        # Only a small segment's mean pseudo-value needs a bound, since it can be near 0 by chance.
+        floor = value * (1e-9 if self.model.exact is None else 0.15)
+        return np.asarray(excess / (reference + value.clip(max=1.5 * reference + floor)))
+
+    def remove_excess_loss(self, inside: Array, reference: Array) -> Array:
+        weight, reference_weight = inside[self.weight_indices]
+        sums = super().remove_excess_loss(inside, reference)
+        sums[[self.sum_keys.index(spec.key) for spec in self.model.sums]] *= (
+            weight / reference_weight
+        )
+        return sums
+
+
+class _SplitTester(SegmentTester):
+    """Takes a common row variance within each segment, since segments differ in scale."""
+
+    contrast: _SplitContrast
+
+    def _estimate_sides(self, sums: Array) -> list[SamplingDistribution]:
+        contrast = self.contrast
+        return [
+            side.delta_method.estimate_distribution(
+                side.metrics[0].formula, contrast.to_columns(sums), constant_error=0.0
+            )
+            for side in contrast.sides
+        ]
+
+    def _estimate_overall(self) -> list[SamplingDistribution]:
+        return self._estimate_unpooled(self.total)
+
+    def _is_eligible(self, sums: Array) -> Array:
+        sides, keys = self.contrast.estimate.metrics, self.contrast.sum_keys
+        indices = [keys.index(side.row_count.key) for side in sides]
+        counts, totals = sums[:, indices], self.total[indices]
+        is_eligible = (counts >= self._min_rows) & (counts < totals)
+        if self.contrast.is_balanced:
+            # A segment that lacks the few rows with large weights is not balanced.
+            indices = self.contrast.weight_indices
+            sizes = sums[:, indices] / self.total[indices] * self._effective_sizes
+            is_eligible &= sizes >= self._min_rows * (totals / self._effective_sizes / 2).clip(0, 2)
+        return np.asarray(is_eligible.all(axis=1))
+
+    @cached_property
+    def _effective_sizes(self) -> Array:
+        return np.concatenate([side.effective_size for side in self._estimate_sides(self.total)])
+
+    def _compute_pooled_errors(self, inside: Array, outside: Array) -> Array:
+        sides = self._estimate_sides(inside)
+        # A side that lacks its rare large errors understates its variance as well as its mean.
+        row_variance = np.maximum(*(side.standard_error**2 * side.effective_size for side in sides))
+        return np.asarray(np.sqrt(row_variance * sum(1 / side.effective_size for side in sides)))
+
+    def _estimate_unpooled(self, sums: Array) -> list[SamplingDistribution]:
+        current, reference = self._estimate_sides(sums)
+        return [current.combine_independent(reference)] * len(self.contrast.tested_formulas)
+
+
+def find_degraded_segments(
+    context: AnalysisContext,
+    split: Column,
+    reference: object,
+    columns: Columns,
+    metric: Metric | None,
+    options: SearchOptions,
+) -> pl.DataFrame:
+    """See `Audit.find_degraded_segments`."""
+    require_testable(metric or choose_dense_metric(context.roles), "find_degraded_segments")
+    name = resolve_column(context.schema, split)[0]
+    ignored_names = to_expr(split).meta.root_names() or [name]
+    ignored_names += [column for column in context.time_candidates if isinstance(column, str)]
+    found, metric = worst_segments.prepare_search(context, columns, metric, options, ignored_names)
+    return search_splits(found.context, split, reference, found.profiles, [metric], options)
+
+
+@ignore_float_errors
+def search_splits(
+    context: AnalysisContext,
+    split: Column,
+    reference: object,
+    profiles: Sequence[ColumnProfile],
+    metrics: Sequence[Metric],
+    options: SearchOptions,
+) -> pl.DataFrame:
+    """Return the degraded segments of the columns in `profiles`, for each other split."""
+    context.require_rows("find_degraded_segments")
+    name, dtype = resolve_column(context.schema, split)
+    values = split_gap.list_other_splits(context, split, reference)
+    if len(values) > MAX_SPLIT_COUNT:
+        raise InputError(
+            f'find_degraded_segments searches up to {MAX_SPLIT_COUNT} splits, and "{name}" has '
+            f"{len(values):,} besides the reference. Filter the rows, or use a coarser split."
+        )
+    in_reference = split_gap.is_reference(to_expr(split), dtype, reference)
+    models = context.list_scorable_models(metrics[0])
+    # Each model's own prediction gives other weights.
+    batches = [[n] for n in models] if PREDICTED in options.control_names else [list(models)]
+    options = replace(options, fdr=options.fdr / max(len(values), 1))
+    tables = [pl.DataFrame(schema={"split": values.dtype, **_SCHEMA})]
+    for index in range(len(values)):
+        value = pl.lit(values.slice(index, 1)).first()
+        is_compared = in_reference | split_gap.is_value(to_expr(split), values, index)
+        own = context.filter_rows(is_compared) if len(values) > 1 else context
+        for names in batches:
+            batch = own.with_models({name: models[name] for name in names})
+            rows = list(_search_split(batch, in_reference, profiles, metrics, options))
+            table = pl.DataFrame(rows, _SCHEMA)
+            tables.append(table.with_columns(split=value).select(tables[0].columns))
+    table = pl.concat(tables)
+    return table.with_columns(pl.col("q_value") * len(values))
+
+
+def _choose_dependence(
+    context: AnalysisContext, in_reference: pl.Expr
+) -> tuple[DependenceModel, bool]:
+    """Return the dependence with blocks within each split, and whether a split is too short."""
+    dependence = assumptions.choose_dependence(context)
+    if dependence.time is None:
+        return dependence, False
+    time, provider = dependence.time.time, context.provider
+    reference, current = (
+        provider.filter_rows(side).get_time_profile(time, context.roles)
+        for side in (in_reference, ~in_reference)
+    )
+    if min(len(reference.steps), len(current.steps)) < MIN_UNIT_COUNT:
+        return replace(dependence, time=None), True
+    return replace(dependence, time=current, reference_time=(in_reference, reference)), False
+
+
+def _plan_sides(planned: PlannedMetric, in_reference: pl.Expr) -> tuple[PlannedMetric, ...]:
+    """Return `planned` on the current and on the reference rows."""
+    inputs, column = planned.inputs, planned.pseudo_value
+    assert inputs is not None
+    sides = (
+        PlannedRows.plan_definition(
+            planned.metric, replace(inputs, conditions=inputs.conditions | {wrap_input(is_side)})
+        )
+        for is_side in (~in_reference, in_reference)
+    )
+    return tuple(side if column is None else plan_column_mean(side, column) for side in sides)
+
+
+def _search_split(
+    context: AnalysisContext,
+    in_reference: pl.Expr,
+    profiles: Sequence[ColumnProfile],
+    metrics: Sequence[Metric],
+    options: SearchOptions,
+) -> Iterator[worst_segments.Row]:
+    roles, pooled = context.roles, context.with_pooled_rows()
+    dependence, is_short = _choose_dependence(context, in_reference)
+    provider, (in_reference,) = pooled.provider.cache_expressions([in_reference])
+    context, pooled = context.with_provider(provider), pooled.with_provider(provider)
+    controls = [name for name in options.control_names if name not in (p.name for p in profiles)]
+    pooled, others = build_control_profiles(pooled, controls, next(iter(roles.models)))
+    builder = pooled.builder
+    weights = Term(builder.build_conditions([roles.actual, roles.weight]), builder.weight_factors)
+    pooled, balance, has_overlap = balance_splits(
+        pooled, [*profiles, *others], weights, in_reference
+    )
+    pooled = pooled if balance is None else pooled.multiply_weights(balance)
+    if not (profiles := list(compress(profiles, has_overlap))):
+        return
+    contrasts = {}
+    for metric, (name, model) in product(metrics, roles.models.items()):
+        planned = pooled.plan_metric(metric, model)
+        if metric.kind != "sums":
+            pooled, (planned,), _ = worst_segments.linearize_overall(pooled, name, [planned])
+        sides = _plan_sides(planned, in_reference)
+        contrasts[name, metric.name] = _SplitContrast(build_estimate(sides, 2), balance is not None)
+    screening = replace(options, k=2 * options.k)
+    search = SegmentSearch(pooled, profiles, screening, contrasts, _SplitTester, dependence)
+    by_name = {metric.name: metric for metric in metrics}
+
+    def restate_segment(row: worst_segments.Row) -> worst_segments.Row | None:
+        metric = by_name[row["metric"]]
+        # The exact test borrows a short split's variation over time from the whole span.
+        fdr = options.fdr if is_short or worst_segments.needs_exact_test(metric) else None
+        models, confirmed = {row["predicted"]: roles.models[row["predicted"]]}, None
+        # A mix that became easier can hide the degradation in the segment's own values.
+        for each in [context] if balance is None else [context, pooled]:
+            own = each.with_provider(each.provider.filter_rows(pl.sql_expr(row["where"])))
+            exact = split_gap.compare_inside(own.with_models(models), ~in_reference, metric)
+            row = row | {"reweighted": each is not context}
+            row |= {"n": exact.get("n")} if each is context else {}
+            if confirmed := worst_segments.confirm_segment(row, exact, metric, fdr):
+                break
+        return confirmed
+
+    for _, rows in groupby(search.find_segments(), itemgetter("predicted", "metric")):
+        yield from worst_segments.rank_segments(filter(None, map(restate_segment, rows)), options.k)

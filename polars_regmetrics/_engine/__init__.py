@@ -1,0 +1,1 @@
+"""From requests to aggregates: bins, plans, states, their execution and its backends."""

@@ -1,0 +1,107 @@
+"""The blocks that a section is made of. Equal blocks of different views are written once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import polars as pl
+
+from polars_regmetrics._charts.drawing import ChartStyle, Spec
+
+
+class Link(NamedTuple):
+    """A link to the section with the id `section`, or to one `segment` of the explorer."""
+
+    text: str
+    section: str = "explorer"
+    segment: int | None = None
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    """Text. `role` is its CSS class."""
+
+    text: str
+    role: str = ""
+
+
+class Tile(NamedTuple):
+    """One figure, with a `label` above it and a `note` below it."""
+
+    label: str
+    value: str
+    note: str
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """A row of figures."""
+
+    tiles: tuple[Tile, ...]
+
+
+@dataclass(frozen=True)
+class SentenceList:
+    """Sentences under a `title`, each optionally with a link to its evidence."""
+
+    title: str
+    sentences: tuple[tuple[str, Link | None], ...]
+    role: str
+    note: str = ""
+
+
+class Cell(NamedTuple):
+    """A cell's `text`, and a smaller line under it such as an interval."""
+
+    text: str
+    note: str = ""
+    segment: int | None = None
+    """The segment of the explorer that the cell opens."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Each column's heading and cells. Its first column names the rows."""
+
+    title: str
+    columns: tuple[tuple[str, tuple[Cell, ...]], ...]
+    export: pl.DataFrame = field(compare=False)
+    """The unformatted figures, for the CSV file."""
+    is_by_model: bool = False
+    """Whether each row is the model in the column `predicted` of `export`."""
+    is_collapsed: bool = False
+
+    @property
+    def rows(self) -> list[tuple[Cell, ...]]:
+        """The cells, row by row."""
+        return list(zip(*(cells for _, cells in self.columns), strict=True))
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A chart and its caption. `name` identifies the chart, which may serve every model."""
+
+    name: str
+    title: str
+    caption: str
+    plot: Callable[[ChartStyle], Spec] = field(compare=False)
+    legend: tuple[str, ...] = ()
+    """The models that it draws together. Without any, it draws the selected one."""
+
+
+@dataclass(frozen=True)
+class Explorer:
+    """The position of the segment explorer, with the table that replaces it without JavaScript."""
+
+    fallback: Table = field(compare=False)
+
+
+type Block = Paragraph | Tiles | SentenceList | Table | Figure | Explorer
+
+
+class Section(NamedTuple):
+    """One part of the page. A renderer returns no blocks where the section does not apply."""
+
+    id: str
+    title: str
+    blocks: Sequence[Block]

@@ -1,0 +1,149 @@
+"""`Report`: the page, with the tables and the charts behind it."""
+
+import html
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import polars as pl
+lazy import altair as alt
+
+from polars_regmetrics._charts import drawing, error_charts, table_charts
+from polars_regmetrics._charts.drawing import ChartStyle, Spec
+from polars_regmetrics._core.output import write_atomically
+from polars_regmetrics._report import layout
+from polars_regmetrics._report.blocks import Figure, Table
+from polars_regmetrics._report.results import ReportResults
+from polars_regmetrics._report.runtime import load_runtime
+from polars_regmetrics._report.sections import explorer
+from polars_regmetrics._report.view import View, capitalize_text, shorten_names
+
+_ASSETS = files(__package__) / "assets"
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What `Audit.report` returns. It shows inline in notebooks.
+
+    Attributes:
+        title: The page's heading.
+        tables: The figures behind the page, by name, for the metric that it opens with.
+    """
+
+    title: str
+    tables: Mapping[str, pl.DataFrame]
+    _views: Sequence[View]
+    _inputs: Collection[Path] = field(default=())
+
+    @cached_property
+    def _sections(self) -> list[layout.MergedSection]:
+        return layout.render_sections(self._views)
+
+    def _list_blocks[T](self, block_type: type[T]) -> list[T]:
+        blocks = (block for section in self._sections for block, _ in section.blocks)
+        return [block for block in blocks if isinstance(block, block_type)]
+
+    def _iterate_plots(self) -> Iterator[tuple[str, Callable[[ChartStyle], Spec]]]:
+        metric = self._views[0].metric
+        for figure in self._list_blocks(Figure):
+            name = (
+                figure.name
+                if figure.name in self.tables
+                else figure.name.removesuffix(f": {metric.name}")
+            )
+            yield from [(name, figure.plot)] * (name in self.tables)
+        for name, table in self.tables.items():
+            if name.startswith("segments: "):
+                yield name, partial(table_charts.plot_segments, table, metric=metric)
+            elif name.startswith("error_distribution: "):
+                yield name, partial(error_charts.plot_boxes, table)
+
+    @cached_property
+    def charts(self) -> Mapping[str, alt.LayerChart]:
+        """The Altair charts of `tables`, by name."""
+        style = ChartStyle(self._views[0].results.models, self._views[0].unit)
+        plots = dict(self._iterate_plots())
+        return {name: drawing.to_altair_chart(plot(style)) for name, plot in plots.items()}
+
+    def _build_script_data(self, figures: Mapping[str, Figure]) -> dict[str, Any]:
+        """Return all that the page's scripts select from."""
+        first, results = self._views[0], self._views[0].results
+        style = ChartStyle(results.models, first.unit, is_page=True)
+        views = self._views[:: len(results.models)]
+        return {
+            "models": results.models,
+            "colors": list(map(drawing.get_model_color, range(len(results.models)))),
+            "metrics": [
+                {
+                    "name": view.metric.name,
+                    "heading": view.format_heading(view.title),
+                    "isFraction": view.metric.definition.unit == "fraction",
+                }
+                for view in views
+            ],
+            "views": [[view.metric.name, view.model] for view in self._views],
+            "charts": [figure.plot(style) for figure in figures.values()],
+            "tables": [
+                [[column.name, *explorer.to_json_values(column)] for column in table.export]
+                for table in self._list_blocks(Table)
+            ],
+            "explorer": explorer.build_explorer_data(results),
+        }
+
+    def to_html(self) -> str:
+        """Return the whole page."""
+        first, results = self._views[0], self._views[0].results
+        segment_figure = explorer.build_segment_figure(results)
+        figures = {f.name: f for f in [*self._list_blocks(Figure), segment_figure] if f}
+        environment = jinja2.Environment(
+            autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+        )
+        return environment.from_string(_read_asset("page.html")).render(
+            title=self.title,
+            results=results,
+            first=first,
+            model_labels=shorten_names(results.models),
+            view_count=len(self._views),
+            metric_titles={v.metric.name: capitalize_text(v.title) for v in self._views},
+            colors={name: drawing.get_model_color(i) for i, name in enumerate(results.models)},
+            sections=self._sections,
+            segment_figure=segment_figure,
+            chart_indices={name: index for index, name in enumerate(figures)},
+            table_indices={id(table): i for i, table in enumerate(self._list_blocks(Table))},
+            get_id=id,
+            get_type_name=lambda block: type(block).__name__,
+            data=drawing.to_page_json(self._build_script_data(figures)),
+            read_asset=_read_asset,
+            runtime=load_runtime(),
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the page, whole or not at all, and never over a file that the audit reads."""
+        return write_atomically(path, self.to_html(), self._inputs)
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles and scripts apart from the notebook's.
+        return (
+            f'<iframe srcdoc="{html.escape(self.to_html())}" title="{html.escape(self.title)}" '
+            'style="width: 100%; height: 850px; border: 0"></iframe>'
+        )
+
+    def __repr__(self) -> str:
+        return f"<Report {self.title!r}: save it with .save(path)>"
+
+
+def _read_asset(name: str) -> str:
+    return (_ASSETS / name).read_text(encoding="utf-8")
+
+
+def render_report(
+    results: ReportResults, title: str | None, unit: str | None, input_paths: Collection[Path]
+) -> Report:
+    """Return the page for `results`, which refuses to overwrite `input_paths`."""
+    tables = {name: results.row_sql.restrict_table(t) for name, t in results.leading.tables.items()}
+    return Report(title or "Model report", tables, layout.list_views(results, unit), input_paths)

@@ -1,0 +1,146 @@
+"""The sentences that say which model to use, and how sure that is."""
+
+import math
+
+import polars as pl
+
+from polars_regmetrics._report.blocks import Paragraph
+from polars_regmetrics._report.view import Row, View, explain_metric, join_names, quote_name
+
+_REASONS = frozendict(
+    sparse="At least half of the actuals are 0, so MAE would reward predicting 0.",
+    scale="The actuals differ widely in size, so misses are judged in proportion to them.",
+)
+
+
+def render_decision(view: View) -> list[Paragraph]:
+    """Return the metric in use, the headline, and the evidence for it."""
+    ranking, choice = view.selected.ranking, view.results.choice
+    basis = f"Judged by {explain_metric(view.metric)}."
+    if choice.reason and view.metric is choice.leading:
+        basis += f" {_REASONS[choice.reason]}"
+    leader = ranking.against_leader.row(0, named=True)
+    if leader["value"] is None or not math.isfinite(leader["value"]):
+        headline, sentences = (
+            f"{view.title} is not defined on these rows.",
+            ["Choose another metric."],
+        )
+    elif ranking.leaderboard.height == 1:
+        headline, sentences = _describe_single_model(view, leader)
+    else:
+        headline, advice = _choose_headline(view)
+        sentences = [_describe_gap(view, leader), *_describe_other_leaders(view), advice]
+    evidence = " ".join(filter(None, sentences))
+    return [
+        Paragraph(basis, "basis"),
+        Paragraph(headline, "headline"),
+        Paragraph(evidence, "evidence"),
+    ]
+
+
+def _describe_single_model(view: View, row: Row) -> tuple[str, list[str]]:
+    name, value = quote_name(row["predicted"]), view.format_value(row["value"])
+    if pooled := view.results.pooled_models:
+        return (
+            f"These rows mix {pooled[0].model_count} models, so they do not show which to use.",
+            [f"Together, their {view.title} is {value}."],
+        )
+    headline = {
+        "mae": f"{name} misses by {value} on average.",
+        "wape": f"{name} misses by {value} of the actuals.",
+    }.get(view.metric.name, f"The {view.title} of {name} is {value}.")
+    sentences = []
+    if row["value_lo"] is not None:
+        low, high = view.format_value(row["value_lo"]), view.format_value(row["value_hi"])
+        sentences.append(f"Allowing for chance, that figure is between {low} and {high}.")
+    constant = view.tables.get("against_constant")
+    if constant is not None and (constant["rmse_ratio"][0] or 0) >= 1:
+        return headline, [*sentences, "Always predicting the average would do as well or better."]
+    return headline, [*sentences, "No other model was scored, so there is no ranking."]
+
+
+def _choose_headline(view: View) -> tuple[str, str]:
+    """Return the headline for several models, and the advice that follows the evidence."""
+    ranking, baseline = view.selected.ranking, view.results.options.baseline
+    leader, table = quote_name(ranking.leader), ranking.against_leader
+    contenders = [ranking.leader, *ranking.unbeaten_models]
+    if len(contenders) == 1:
+        if view.metric.target is not None:
+            return f"{leader} has the best {view.title}, and the lead is real.", ""
+        action = "Keep" if ranking.leader == baseline else "Use"
+        return f"{action} {leader}: it has the best {view.title}, and the lead is real.", ""
+    if len(tied := table.filter(rank=1)["predicted"].to_list()) > 1:
+        return f"{join_names(tied)} tie for the lead in {view.title}.", "Choose among them by cost."
+    if "incomplete" in table["verdict"]:
+        return (
+            f"{leader} is ahead, but it skipped rows, so its lead is not established.",
+            "Get its predictions for those rows before you choose it.",
+        )
+    if view.metric.target is not None:
+        return f"The data cannot separate {join_names(contenders)} by {view.title}.", ""
+    if baseline == ranking.default_model:
+        return f"Keep {quote_name(baseline)}: no other model is shown to be better.", ""
+    # A model that cannot predict some group is no alternative to one that can.
+    partial_models = {lost.model for lost in view.results.lost_groups}
+    contenders = [name for name in contenders if name not in partial_models] or contenders
+    best = quote_name(contenders[0])
+    if len(contenders) == 1:
+        return f"Use {best}: no model is shown to be better, and its rivals skip groups.", ""
+    advice = f"Choose by cost, or by where each fails. The best guess is {best}."
+    if len(contenders) == table.height:
+        return f"The data cannot separate {join_names(contenders)}.", advice
+    return f"Use {join_names(contenders, 'or')}: the data cannot separate them.", advice
+
+
+def _format_gap(view: View, gap: float) -> str:
+    text = view.format_value(gap)
+    return text.replace("%", " points") if view.metric.definition.unit == "fraction" else text
+
+
+def _describe_gap(view: View, leader: Row) -> str:
+    """Return the leader's advantage over its nearest unbeaten rival, or over the runner-up."""
+    others = view.selected.ranking.against_leader.slice(1)
+    is_partial = pl.col("predicted").is_in([lost.model for lost in view.results.lost_groups])
+    others = others.sort(pl.col("verdict") == "worse", is_partial, maintain_order=True)
+    rival = others.row(0, named=True)
+    values = [view.format_value(row["value"]) for row in (leader, rival)]
+    if values[0] == values[1] or rival["verdict"] == "unclear":
+        values = [view.format_value(row["value"], digits=4) for row in (leader, rival)]
+    names = quote_name(leader["predicted"]), quote_name(rival["predicted"])
+    scores = f"{names[0]} scores {values[0]}, against {values[1]} for {names[1]}."
+    if not rival["diff"] or math.isnan(rival["diff"]):
+        return scores
+    sign = math.copysign(1, rival["diff"])
+    gap = f"{scores} The gap is {_format_gap(view, abs(rival['diff']))}"
+    if rival["diff_lo"] is None:
+        return f"{gap}. There is too little data to test it."
+    low, high = sorted(sign * rival[name] for name in ("diff_lo", "diff_hi"))
+    low_text, high_text = _format_gap(view, abs(low)), _format_gap(view, high)
+    if low >= 0:
+        gap += f"; allowing for chance, it is between {low_text} and {high_text}."
+    else:
+        gap += f"; allowing for chance, it could be up to {high_text}, or {low_text} the other way."
+    if low > 0 and rival["verdict"] == "unclear":
+        if view.metric.target is not None:
+            return f"{gap} They differ, but neither is shown to be nearer to the ideal."
+        return f"{gap} Among {others.height + 1} models, one such gap can still be chance."
+    if low < 0 and rival["verdict"] == "worse":
+        return f"{gap} As a ratio, the lead is consistent enough to be real."
+    return gap
+
+
+def _describe_other_leaders(view: View) -> list[str]:
+    """Return a sentence for each other metric that would choose another model."""
+    leader, sentences = view.selected.ranking.leader, []
+    named = {leader}
+    for other in view.results.by_metric.values():
+        ranking = other.ranking
+        rank = ranking.leaderboard.filter(predicted=pl.lit(leader))["rank"].item()
+        if other.metric.target is None and rank != 1 and ranking.leader not in named:
+            named.add(ranking.leader)
+            is_real = leader not in ranking.unbeaten_models
+            sentences.append(
+                f"By {explain_metric(other.metric)}, {quote_name(ranking.leader)} leads instead, "
+                f"{'by more than chance' if is_real else 'though that could be chance'}."
+            )
+    return sentences
