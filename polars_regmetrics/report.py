@@ -1,32 +1,34 @@
-"""Charts of an audit, and the `Report` that gathers them.
+"""Charts of an audit or of a result table, and the `Report` that gathers them.
 
-Like the report, the charts use the rows on which every model has a finite prediction.
+Each chart draws the table of one analysis. Given an audit, it runs that analysis first.
 """
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Collection
+from functools import partial
 
+import polars as pl
 lazy import altair as alt
 
 from polars_regmetrics._analysis.base.context import AnalysisContext
-from polars_regmetrics._analysis.explaining.decompose_score import decompose_score
-from polars_regmetrics._audit import Audit, run_analysis
-from polars_regmetrics._audit.key_columns import with_key_columns
+from polars_regmetrics._analysis.explaining import distribution
+from polars_regmetrics._analysis.explaining.coverage import compute_coverage
+from polars_regmetrics._analysis.explaining.pit import compute_pit_histogram
+from polars_regmetrics._audit import Audit, list_model_names, run_analysis
 from polars_regmetrics._charts import (
     error_charts,
     explanation_charts,
     forecast_charts,
+    result_tables,
     table_charts,
 )
-from polars_regmetrics._charts.drawing import ChartStyle, Spec, to_altair_chart
+from polars_regmetrics._charts.drawing import ChartStyle, Spec, list_models, to_altair_chart
 from polars_regmetrics._charts.frame_chart import metric_chart
 from polars_regmetrics._core.columns import Column, Columns
 from polars_regmetrics._core.errors import InputError
-from polars_regmetrics._core.schema import resolve_column
-from polars_regmetrics._definition.naming import MetricLike, resolve_metric, resolve_optional_metric
+from polars_regmetrics._definition.naming import MetricLike, resolve_optional_metric
+from polars_regmetrics._report import chart_tables
 from polars_regmetrics._report.document import Report
-from polars_regmetrics._report.inputs import ReportTables
-from polars_regmetrics._report.options import ReportOptions
+from polars_regmetrics._report.options import CONFIDENCE_LEVEL
 
 __all__ = [
     "Report",
@@ -51,43 +53,57 @@ __all__ = [
     "worst_segments",
 ]
 
-_DEFAULT_OPTIONS = ReportOptions(resolve_metric("mae"))
+type Source = Audit | pl.DataFrame
+
+_DIFFERENCE_NAMES = ("diff", "metric")
+_BIN_NAMES = ("bin", "n", "mean_predicted", "mean_actual", "mean_actual_lo", "mean_actual_hi")
+
+
+def _get_table(
+    source: Source, analyze: Callable[[Audit], pl.DataFrame], call: str, names: Collection[str]
+) -> pl.DataFrame:
+    """Return the table to draw. One that the caller gave needs the columns `names` of `call`."""
+    if isinstance(source, Audit):
+        return analyze(source)
+    return result_tables.check_result(source, call, names)
 
 
 def _draw_chart(
-    audit: Audit,
-    plot: Callable[[ReportTables, ChartStyle], Spec],
-    options: ReportOptions = _DEFAULT_OPTIONS,
-    by: Column | None = None,
+    source: Source, plot: Callable[..., Spec], table: pl.DataFrame, *arguments: object
 ) -> alt.LayerChart:
-    """Call `plot` on the tables of `audit`. `by` is their one segment column."""
-    if not isinstance(audit, Audit):
-        raise InputError(
-            "This chart takes an audit: df.reg.audit(...). For a table, use metric_chart."
-        )
-
-    def analyze_context(context: AnalysisContext) -> Spec:
-        style = ChartStyle(list(context.roles.models))
-        if by is None:
-            return plot(ReportTables(context, options), style)
-        name = resolve_column(context.schema, by)[0]
-        if not isinstance(by, str):
-            while name in context.schema:
-                name += "'"
-            context = context.with_provider(context.provider.with_column(by.alias(name)))
-        return plot(ReportTables(context, replace(options, segments=[name])), style)
-
-    return to_altair_chart(run_analysis(audit, analyze_context))
+    # An audit's models keep their colors in a chart that lacks some of them.
+    names = [*(list_model_names(source) if isinstance(source, Audit) else ()), *list_models(table)]
+    return to_altair_chart(plot(table, ChartStyle(names), *arguments))
 
 
-@with_key_columns
+def _draw_distribution(
+    source: Source,
+    compute: Callable[[AnalysisContext], pl.DataFrame],
+    plot: Callable[..., Spec],
+    table_name: str,
+    column_name: str,
+) -> alt.LayerChart:
+    """Draw `compute` of the complete rows, which a report has as `table_name`."""
+    analyze = partial(run_analysis, analyze=partial(chart_tables.compute_on_complete_rows, compute))
+    table = _get_table(source, analyze, f'report.tables["{table_name}"]', [column_name])
+    if table.is_empty():
+        raise InputError("The table has no rows. Pass the rows of at least one model.")
+    return _draw_chart(source, plot, table)
+
+
+def _require_argument[T](name: str, value: T | None) -> T:
+    if value is None:
+        raise InputError(f"{name} is None, but the chart of an audit needs it. Pass {name}=.")
+    return value
+
+
 def error_distribution(
-    audit: Audit, by: Column | None = None, *, min_rows: int = 10
+    audit: Source, by: Column | None = None, *, min_rows: int = 10
 ) -> alt.LayerChart:
     """Plot a histogram of the errors, or a box for each segment.
 
     Args:
-        audit: The audit to draw.
+        audit: An audit, or the table `report.tables["error_distribution"]` or that of a column.
         by: The column whose segments get a box each.
         min_rows: Smaller segments are pooled as "other".
 
@@ -95,7 +111,7 @@ def error_distribution(
         An Altair chart.
 
     Raises:
-        InputError: `audit` is not an Audit, or no row can be scored.
+        InputError: The table is another one, or no row can be scored.
 
     Examples:
         >>> errors = pl.DataFrame({"shop": list("abc") * 100, "err": [1, 2, 9, -2, -1, 8] * 50})
@@ -103,27 +119,26 @@ def error_distribution(
         >>> chart.to_dict()["layer"][0]["mark"]["type"]
         'rect'
     """
-    if by is None:
-        return _draw_chart(
-            audit, lambda t, s: error_charts.plot_histogram(t.distribution.histogram, s)
-        )
-    options = replace(_DEFAULT_OPTIONS, min_rows=min_rows)
-    return _draw_chart(
-        audit, lambda t, s: error_charts.plot_boxes(t.segment_errors, s), options, by
-    )
+    if isinstance(audit, Audit) and by is not None:
+        table = run_analysis(audit, partial(chart_tables.compute_boxes, min_rows), by)
+        return _draw_chart(audit, error_charts.plot_boxes, table)
+    if isinstance(audit, pl.DataFrame) and {"predicted", "segment", "p50"} <= {*audit.columns}:
+        return _draw_chart(audit, error_charts.plot_boxes, audit)
+    compute, plot = distribution.compute_histogram, error_charts.plot_histogram
+    return _draw_distribution(audit, compute, plot, "error_distribution", "is_open")
 
 
-def cumulative_error(audit: Audit) -> alt.LayerChart:
+def cumulative_error(audit: Source) -> alt.LayerChart:
     """Plot the share of rows within each absolute error.
 
     Args:
-        audit: The audit to draw.
+        audit: An audit, or the table `report.tables["cumulative_error"]`.
 
     Returns:
         An Altair chart.
 
     Raises:
-        InputError: `audit` is not an Audit, or no row can be scored.
+        InputError: The table is another one, or no row can be scored.
 
     Examples:
         >>> errors = pl.DataFrame({"shop": list("abc") * 100, "err": [1, 2, 9, -2, -1, 8] * 50})
@@ -131,22 +146,26 @@ def cumulative_error(audit: Audit) -> alt.LayerChart:
         >>> chart.to_dict()["layer"][0]["mark"]["type"]
         'line'
     """
-    return _draw_chart(
-        audit, lambda t, s: error_charts.plot_cumulative(t.distribution.cumulative, s)
+    return _draw_distribution(
+        audit,
+        distribution.compute_cumulative_errors,
+        error_charts.plot_cumulative,
+        "cumulative_error",
+        "absolute_error",
     )
 
 
-def qq(audit: Audit) -> alt.LayerChart:
+def qq(audit: Source) -> alt.LayerChart:
     """Plot the errors' quantiles against those of a normal distribution.
 
     Args:
-        audit: The audit to draw.
+        audit: An audit, or the table `report.tables["qq"]`.
 
     Returns:
         An Altair chart.
 
     Raises:
-        InputError: `audit` is not an Audit, or no row can be scored.
+        InputError: The table is another one, or no row can be scored.
 
     Examples:
         >>> errors = pl.DataFrame({"shop": list("abc") * 100, "err": [1, 2, 9, -2, -1, 8] * 50})
@@ -154,20 +173,20 @@ def qq(audit: Audit) -> alt.LayerChart:
         >>> chart.to_dict()["layer"][0]["mark"]["type"]
         'circle'
     """
-    return _draw_chart(audit, lambda t, s: error_charts.plot_qq(t.distribution.qq, s))
+    return _draw_distribution(audit, distribution.compute_qq, error_charts.plot_qq, "qq", "normal")
 
 
-def loss_concentration(audit: Audit) -> alt.LayerChart:
+def loss_concentration(audit: Source) -> alt.LayerChart:
     """Plot how much of the loss the largest errors carry.
 
     Args:
-        audit: The audit to draw.
+        audit: An audit, or the table `report.tables["loss_concentration"]`.
 
     Returns:
         An Altair chart.
 
     Raises:
-        InputError: `audit` is not an Audit, or no row can be scored.
+        InputError: The table is another one, or no row can be scored.
 
     Examples:
         >>> errors = pl.DataFrame({"shop": list("abc") * 100, "err": [1, 2, 9, -2, -1, 8] * 50})
@@ -175,16 +194,20 @@ def loss_concentration(audit: Audit) -> alt.LayerChart:
         >>> chart.to_dict()["layer"][0]["mark"]["type"]
         'line'
     """
-    return _draw_chart(
-        audit, lambda t, s: error_charts.plot_concentration(t.distribution.concentration, s)
+    return _draw_distribution(
+        audit,
+        distribution.compute_concentration,
+        error_charts.plot_concentration,
+        "loss_concentration",
+        "largest",
     )
 
 
-def actual_vs_predicted(audit: Audit) -> alt.LayerChart:
+def actual_vs_predicted(audit: Source) -> alt.LayerChart:
     """Plot the density of actual against predicted.
 
     Args:
-        audit: The audit to draw.
+        audit: An audit, or the table `report.tables["actual_vs_predicted"]`.
 
     Returns:
         An Altair chart.
@@ -198,16 +221,16 @@ def actual_vs_predicted(audit: Audit) -> alt.LayerChart:
         >>> chart.to_dict()["layer"][0]["mark"]["type"]
         'rect'
     """
-    return _draw_chart(
-        audit, lambda t, s: error_charts.plot_density(t.distribution.actual_density, s, "actual")
-    )
+    compute = partial(distribution.compute_density, y_name="actual")
+    plot = partial(error_charts.plot_density, y_variable="actual")
+    return _draw_distribution(audit, compute, plot, "actual_vs_predicted", "actual_from")
 
 
-def error_vs_predicted(audit: Audit) -> alt.LayerChart:
+def error_vs_predicted(audit: Source) -> alt.LayerChart:
     """Plot the density of error against predicted.
 
     Args:
-        audit: The audit to draw.
+        audit: An audit, or the table `report.tables["error_vs_predicted"]`.
 
     Returns:
         An Altair chart.
@@ -221,23 +244,23 @@ def error_vs_predicted(audit: Audit) -> alt.LayerChart:
         >>> chart.to_dict()["layer"][0]["mark"]["type"]
         'rect'
     """
-    return _draw_chart(
-        audit, lambda t, s: error_charts.plot_density(t.distribution.error_density, s, "error")
-    )
+    compute = partial(distribution.compute_density, y_name="error")
+    plot = partial(error_charts.plot_density, y_variable="error")
+    return _draw_distribution(audit, compute, plot, "error_vs_predicted", "error_from")
 
 
-def calibration(audit: Audit, *, min_rows: int = 10) -> alt.LayerChart:
-    """Plot the bias in bins of the prediction, with intervals.
+def calibration(audit: Source, *, min_rows: int = 10) -> alt.LayerChart:
+    """Plot the bias in bins of the prediction, with the interval of the mean actual.
 
     Args:
-        audit: The audit to draw.
+        audit: An audit, or the table of `compute_calibration`.
         min_rows: Smaller bins are omitted.
 
     Returns:
         An Altair chart.
 
     Raises:
-        InputError: The audit has no actuals, or no row can be scored.
+        InputError: The audit has no actuals, or the table is another one.
 
     Examples:
         >>> frame = pl.DataFrame({"y": range(100), "pred": range(5, 105)})
@@ -245,15 +268,16 @@ def calibration(audit: Audit, *, min_rows: int = 10) -> alt.LayerChart:
         >>> chart.to_dict()["layer"][0]["mark"]["type"]
         'line'
     """
-    options = replace(_DEFAULT_OPTIONS, min_rows=min_rows)
-    return _draw_chart(audit, lambda t, s: error_charts.plot_calibration(t.calibration, s), options)
+    table = _get_table(audit, Audit.compute_calibration, "audit.compute_calibration()", _BIN_NAMES)
+    table = result_tables.fold_groups(table).filter(pl.col("n") >= min_rows)
+    return _draw_chart(audit, error_charts.plot_calibration, table)
 
 
-def quantile_coverage(audit: Audit) -> alt.LayerChart:
+def quantile_coverage(audit: Source) -> alt.LayerChart:
     """Plot the share of actuals up to each quantile of the forecasts.
 
     Args:
-        audit: The audit to draw.
+        audit: An audit, or the table `report.tables["coverage"]`.
 
     Returns:
         An Altair chart.
@@ -267,14 +291,15 @@ def quantile_coverage(audit: Audit) -> alt.LayerChart:
         >>> prm.report.quantile_coverage(audit).to_dict()["layer"][0]["mark"]["type"]
         'circle'
     """
-    return _draw_chart(audit, lambda t, s: error_charts.plot_coverage(t.coverage, s))
+    compute = partial(compute_coverage, ci=CONFIDENCE_LEVEL)
+    return _draw_distribution(audit, compute, error_charts.plot_coverage, "coverage", "observed")
 
 
-def plot_pit_histogram(audit: Audit) -> alt.LayerChart:
+def plot_pit_histogram(audit: Source) -> alt.LayerChart:
     """Plot where the actuals fall among the quantiles or the samples of their forecasts.
 
     Args:
-        audit: The audit to draw.
+        audit: An audit, or the table `report.tables["pit_histogram"]`.
 
     Returns:
         An Altair chart. It is flat for a calibrated forecast.
@@ -288,18 +313,19 @@ def plot_pit_histogram(audit: Audit) -> alt.LayerChart:
         >>> prm.report.plot_pit_histogram(audit).to_dict()["layer"][0]["mark"]["type"]
         'rect'
     """
-    return _draw_chart(audit, lambda t, s: forecast_charts.plot_pit(t.pit_histogram, s))
+    return _draw_distribution(
+        audit, compute_pit_histogram, forecast_charts.plot_pit, "pit_histogram", "density"
+    )
 
 
-@with_key_columns
 def leaderboard(
-    audit: Audit, *, metric: MetricLike | None = None, baseline: str | None = None
+    audit: Source, *, metric: MetricLike | None = None, baseline: str | None = None
 ) -> alt.LayerChart:
     """Plot each model's paired difference from the baseline, with its interval.
 
     Args:
-        audit: The audit to draw.
-        metric: As in `Audit.report`.
+        audit: An audit, or the table of `compare`, `rank_models` or `evaluate`.
+        metric: As in `Audit.compare`. For a table, by default its first.
         baseline: The model to compare with. By default, the leader.
 
     Returns:
@@ -314,27 +340,29 @@ def leaderboard(
         >>> chart.to_dict()["layer"][0]["mark"]["type"]
         'circle'
     """
-    options = ReportOptions(resolve_optional_metric(metric), baseline=baseline)
-    return _draw_chart(
-        audit,
-        lambda t, s: table_charts.plot_leaderboard(
-            t.rankings[t.metric.name].leaderboard, s, t.metric
-        ),
-        options,
-    )
+
+    def compare_models(audit: Audit) -> pl.DataFrame:
+        if baseline is not None:
+            return audit.compare(baseline, metric=metric)
+        resolved = resolve_optional_metric(metric)
+        return run_analysis(audit, partial(chart_tables.compare_with_leader, resolved))
+
+    table = _get_table(audit, compare_models, "audit.compare(baseline)", [])
+    table, resolved = result_tables.select_metric(table, metric)
+    table = result_tables.add_baseline(table, resolved)
+    return _draw_chart(audit, table_charts.plot_leaderboard, table, resolved)
 
 
-@with_key_columns
 def segment_chart(
-    audit: Audit, by: Column, *, metric: MetricLike | None = None, min_rows: int = 10
+    audit: Source, by: Column | None = None, *, metric: MetricLike | None = None, min_rows: int = 10
 ) -> alt.LayerChart:
     """Plot a metric in each segment of a column, with intervals.
 
     Args:
-        audit: The audit to draw.
-        by: The column to cut into segments.
-        metric: As in `Audit.report`.
-        min_rows: Smaller segments are pooled as "other".
+        audit: An audit, or the table of `segments` or `evaluate`.
+        by: The column of an audit to cut into segments.
+        metric: As in `Audit.compare`. For a table, by default its first.
+        min_rows: An audit's smaller segments are pooled as "other".
 
     Returns:
         An Altair chart.
@@ -348,18 +376,19 @@ def segment_chart(
         >>> chart.to_dict()["layer"][0]["mark"]["type"]
         'circle'
     """
-    options = ReportOptions(resolve_optional_metric(metric), min_rows=min_rows)
-    return _draw_chart(
-        audit,
-        lambda t, s: table_charts.plot_segments(t.get_segments(t.metric), s, t.metric),
-        options,
-        by,
-    )
+
+    def evaluate_column(audit: Audit) -> pl.DataFrame:
+        analyze = partial(chart_tables.evaluate_column, resolve_optional_metric(metric), min_rows)
+        return run_analysis(audit, analyze, _require_argument("by", by))
+
+    table = _get_table(audit, evaluate_column, "audit.segments(ci=0.95)", [])
+    table, resolved = result_tables.select_metric(table, metric)
+    table = result_tables.label_segments(table)
+    return _draw_chart(audit, table_charts.plot_segments, table, resolved)
 
 
-@with_key_columns
 def worst_segments(
-    audit: Audit,
+    audit: Source,
     columns: Columns = None,
     *,
     metric: MetricLike | None = None,
@@ -368,9 +397,9 @@ def worst_segments(
     """Plot how much worse the worst segments are, with intervals.
 
     Args:
-        audit: The audit to draw.
-        columns: The columns to search. By default, up to six without a role.
-        metric: As in `Audit.report`.
+        audit: An audit, or the table of `worst_segments`.
+        columns: The columns to search. By default, all without a role.
+        metric: As in `Audit.compare`. For a table, by default its first.
         baseline: A model to compare with on the same rows, instead of the other rows.
 
     Returns:
@@ -385,22 +414,21 @@ def worst_segments(
         >>> chart.to_dict()["layer"][0]["mark"]["type"]
         'circle'
     """
-    options = ReportOptions(resolve_optional_metric(metric), columns, baseline)
-    return _draw_chart(
-        audit,
-        lambda t, s: table_charts.plot_worst_segments(
-            t.search_segments(baseline), s, t.metric, baseline
-        ),
-        options,
-    )
+    analyze = partial(Audit.worst_segments, columns=columns, metric=metric, baseline=baseline)
+    table = _get_table(audit, analyze, "audit.worst_segments()", ["segment", *_DIFFERENCE_NAMES])
+    table, resolved = result_tables.select_metric(table, metric)
+    return _draw_chart(audit, table_charts.plot_worst_segments, table, resolved, baseline)
 
 
-def drift(audit: Audit, *, metric: MetricLike | None = None) -> alt.LayerChart:
+def drift(
+    audit: Source, *, metric: MetricLike | None = None, changes: pl.DataFrame | None = None
+) -> alt.LayerChart:
     """Plot a metric over time, with intervals, and with its steps and spikes.
 
     Args:
-        audit: The audit to draw.
-        metric: As in `Audit.report`.
+        audit: An audit, or the table of `over_time`.
+        metric: As in `Audit.compare`. For a table, by default its first.
+        changes: With a table, that of `detect_changes`, whose steps and spikes are drawn too.
 
     Returns:
         An Altair chart.
@@ -414,23 +442,32 @@ def drift(audit: Audit, *, metric: MetricLike | None = None) -> alt.LayerChart:
         >>> chart.to_dict()["layer"][1]["mark"]["type"]
         'line'
     """
-    options = ReportOptions(resolve_optional_metric(metric), has_time_section=True)
-    return _draw_chart(
-        audit, lambda t, s: table_charts.plot_drift(t.over_time, s, t.metric, t.trends), options
-    )
+    if isinstance(audit, Audit):
+        analyze = partial(chart_tables.compute_drift, resolve_optional_metric(metric))
+        table, changes = run_analysis(audit, analyze)
+    else:
+        table = result_tables.check_result(audit, "audit.over_time()", ["period"])
+    if changes is not None:
+        changes = result_tables.check_result(changes, "audit.detect_changes()", ["kind", "start"])
+        changes = result_tables.fold_groups(changes)
+    table, resolved = result_tables.select_metric(result_tables.fold_groups(table), metric)
+    return _draw_chart(audit, table_charts.plot_drift, table, resolved, changes)
 
 
-@with_key_columns
 def split_gap(
-    audit: Audit, split: Column, *, reference: object = "train", metric: MetricLike = "rmse"
+    audit: Source,
+    split: Column | None = None,
+    *,
+    reference: object = None,
+    metric: MetricLike | None = None,
 ) -> alt.LayerChart:
     """Plot each split's difference from the reference, which shows overfitting.
 
     Args:
-        audit: The audit to draw.
+        audit: An audit, or the table of `split_gap`.
         split: The column that assigns rows to splits.
-        reference: The value of `split` to compare with.
-        metric: Any metric but an extreme.
+        reference: The value of `split` to compare with. By default, "train".
+        metric: Any metric but an extreme. By default, rmse or that of the table.
 
     Returns:
         An Altair chart.
@@ -444,22 +481,25 @@ def split_gap(
         >>> chart.to_dict()["layer"][0]["mark"]["type"]
         'circle'
     """
-    options = ReportOptions(resolve_metric(metric), split=split, reference=reference)
-    return _draw_chart(
-        audit,
-        lambda t, s: table_charts.plot_split_gap(
-            t.compare_splits(t.metric), s, t.metric, reference
-        ),
-        options,
+
+    def compare_splits(audit: Audit) -> pl.DataFrame:
+        value = "train" if reference is None else reference
+        return audit.split_gap(
+            _require_argument("split", split), reference=value, metric=metric or "rmse"
+        )
+
+    table = _get_table(
+        audit, compare_splits, "audit.split_gap(split)", ["split", *_DIFFERENCE_NAMES]
     )
+    table, resolved = result_tables.select_metric(result_tables.fold_groups(table), metric)
+    return _draw_chart(audit, table_charts.plot_split_gap, table, resolved, reference)
 
 
-@with_key_columns
-def plot_lift(audit: Audit, *, baseline: str | None = None, bin_count: int = 10) -> alt.LayerChart:
+def plot_lift(audit: Source, *, baseline: str | None = None, bin_count: int = 10) -> alt.LayerChart:
     """Plot actual against expected in bins of equal weight.
 
     Args:
-        audit: The audit to draw.
+        audit: An audit, or the table of `compute_calibration`.
         baseline: A model. The bins then follow the ratio to it, which gives a double lift.
         bin_count: The largest number of bins.
 
@@ -475,17 +515,17 @@ def plot_lift(audit: Audit, *, baseline: str | None = None, bin_count: int = 10)
         >>> chart.to_dict()["layer"][0]["mark"]["type"]
         'line'
     """
-    return _draw_chart(
-        audit,
-        lambda t, s: explanation_charts.plot_lift(t.compute_lift(baseline, bin_count), s, baseline),
-    )
+    analyze = partial(Audit.compute_calibration, bin_count=bin_count, baseline=baseline)
+    table = _get_table(audit, analyze, "audit.compute_calibration()", _BIN_NAMES)
+    label = (baseline or "the baseline") if "mean_baseline" in table else None
+    return _draw_chart(audit, explanation_charts.plot_lift, result_tables.fold_groups(table), label)
 
 
-def plot_score_decomposition(audit: Audit, *, metric: MetricLike = "mse") -> alt.LayerChart:
+def plot_score_decomposition(audit: Source, *, metric: MetricLike | None = None) -> alt.LayerChart:
     """Plot a score as uncertainty minus discrimination plus miscalibration.
 
     Args:
-        audit: The audit to draw.
+        audit: An audit, or the table of `decompose_score`.
         metric: As in `Audit.decompose_score`.
 
     Returns:
@@ -501,23 +541,24 @@ def plot_score_decomposition(audit: Audit, *, metric: MetricLike = "mse") -> alt
         >>> chart.to_dict()["layer"][0]["mark"]["type"]
         'bar'
     """
-    resolved = resolve_metric(metric)
-    return _draw_chart(
-        audit,
-        lambda t, s: explanation_charts.plot_score_parts(
-            decompose_score(t.context, resolved, None), s, resolved
-        ),
-    )
+    analyze = partial(Audit.decompose_score, metric=metric or "mse")
+    table = _get_table(audit, analyze, "audit.decompose_score()", ["score", "uncertainty"])
+    table, resolved = result_tables.select_metric(result_tables.fold_groups(table), metric)
+    return _draw_chart(audit, explanation_charts.plot_score_parts, table, resolved)
 
 
-@with_key_columns
 def plot_change_waterfall(
-    audit: Audit, split: Column, reference: object, by: Column, *, metric: MetricLike | None = None
+    audit: Source,
+    split: Column | None = None,
+    reference: object = None,
+    by: Column | None = None,
+    *,
+    metric: MetricLike | None = None,
 ) -> alt.LayerChart:
     """Plot the change in a metric as the effect of the mix, and of each group's own errors.
 
     Args:
-        audit: The audit to draw.
+        audit: An audit, or the table of `decompose_change`, which is drawn from 0.
         split: The column of the splits. Of several, the one that moved most is drawn.
         reference: The value of `split` to compare with.
         by: The column to cut into groups.
@@ -535,22 +576,26 @@ def plot_change_waterfall(
         >>> chart.to_dict()["layer"][0]["mark"]["type"]
         'bar'
     """
-    options = ReportOptions(resolve_optional_metric(metric), split=split, reference=reference)
-    return _draw_chart(
-        audit,
-        lambda t, s: explanation_charts.plot_change(
-            t.compute_change(t.metric), s, t.metric, reference
-        ),
-        options,
-        by,
-    )
+
+    def decompose_change(audit: Audit) -> pl.DataFrame:
+        resolved, value = resolve_optional_metric(metric), _require_argument("reference", reference)
+        keys = _require_argument("split", split), _require_argument("by", by)
+        return run_analysis(
+            audit, partial(chart_tables.decompose_by_column, resolved, value), *keys
+        )
+
+    table = _get_table(audit, decompose_change, "audit.decompose_change(...)", ["mix_effect"])
+    table, resolved = result_tables.select_metric(table, metric)
+    if is_relative := "overall_value" not in table:
+        table = result_tables.add_change_totals(table)
+    plot = partial(explanation_charts.plot_change, is_relative=is_relative)
+    return _draw_chart(audit, plot, table, resolved, reference)
 
 
-@with_key_columns
 def plot_degraded_segments(
-    audit: Audit,
-    split: Column,
-    reference: object,
+    audit: Source,
+    split: Column | None = None,
+    reference: object = None,
     columns: Columns = None,
     *,
     metric: MetricLike | None = None,
@@ -558,11 +603,11 @@ def plot_degraded_segments(
     """Plot how much worse the degraded segments are than on the reference rows.
 
     Args:
-        audit: The audit to draw.
+        audit: An audit, or the table of `find_degraded_segments`.
         split: The column that assigns rows to periods or splits.
         reference: The value of `split` to compare with.
-        columns: The columns to search. By default, up to six without a role.
-        metric: As in `Audit.report`.
+        columns: The columns to search. By default, all without a role.
+        metric: As in `Audit.compare`. For a table, by default its first.
 
     Returns:
         An Altair chart.
@@ -576,11 +621,12 @@ def plot_degraded_segments(
         >>> chart.to_dict()["layer"][0]["mark"]["type"]
         'circle'
     """
-    options = ReportOptions(resolve_optional_metric(metric), columns, None, split, reference)
-    return _draw_chart(
-        audit,
-        lambda t, s: table_charts.plot_degraded_segments(
-            t.degraded_segments, s, t.metric, reference
-        ),
-        options,
-    )
+
+    def find_segments(audit: Audit) -> pl.DataFrame:
+        column, value = _require_argument("split", split), _require_argument("reference", reference)
+        return audit.find_degraded_segments(column, value, columns, metric=metric)
+
+    names = ["split", "segment", *_DIFFERENCE_NAMES]
+    table = _get_table(audit, find_segments, "audit.find_degraded_segments(...)", names)
+    table, resolved = result_tables.select_metric(table, metric)
+    return _draw_chart(audit, table_charts.plot_degraded_segments, table, resolved, reference)

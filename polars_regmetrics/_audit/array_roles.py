@@ -11,9 +11,10 @@ from polars_regmetrics._audit.arguments import RoleArguments
 from polars_regmetrics._core.arrays import build_frame, check_index_alignment, is_pandas
 from polars_regmetrics._core.errors import InputError
 from polars_regmetrics._core.roles import QuantileForecast
+from polars_regmetrics._engine.source import TableSource
 from polars_regmetrics._expr.namespace import ForecastNamespace, QuantileNamespace
 from polars_regmetrics._io.pandas_table import is_pandas_table
-from polars_regmetrics._io.sources import PandasSource, TableSource
+from polars_regmetrics._io.sources import PandasSource
 
 _SINGLE_ROLES = ("cluster", "time", "cutoff", "model", "sample_id")
 _DATE_DTYPES = tuple(f"datetime64[{unit}]" for unit in "YMWD")

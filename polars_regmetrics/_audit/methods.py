@@ -3,14 +3,14 @@
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
-from polars_regmetrics._audit.key_columns import with_key_columns
-from polars_regmetrics._charts.formatting import record_column_units
 from polars_regmetrics._core.columns import Column, Columns
-from polars_regmetrics._core.errors import InputError
+from polars_regmetrics._core.errors import InputError, format_names
 from polars_regmetrics._core.output import check_output_path
 from polars_regmetrics._definition.metric import Metric
 from polars_regmetrics._definition.naming import (
@@ -20,8 +20,10 @@ from polars_regmetrics._definition.naming import (
     resolve_metrics,
     resolve_optional_metric,
 )
+lazy from polars_regmetrics._analysis.base import defaults
 lazy from polars_regmetrics._analysis.base.context import AnalysisContext
 lazy from polars_regmetrics._analysis.base.estimation.assumptions import describe_assumptions
+lazy from polars_regmetrics._analysis.base.row_sql import select_complete_rows
 lazy from polars_regmetrics._analysis.explaining.compute_calibration import compute_calibration
 lazy from polars_regmetrics._analysis.explaining.decompose_change import decompose_change
 lazy from polars_regmetrics._analysis.explaining.decompose_score import decompose_score
@@ -29,11 +31,7 @@ lazy from polars_regmetrics._analysis.explaining.diagnose import Preferences, de
 lazy from polars_regmetrics._analysis.saving import save_state
 lazy from polars_regmetrics._analysis.scoring.check import check_condition
 lazy from polars_regmetrics._analysis.scoring.compare import compare_models
-lazy from polars_regmetrics._analysis.scoring.evaluate import (
-    evaluate_metrics,
-    list_default_metrics,
-    list_point_metrics,
-)
+lazy from polars_regmetrics._analysis.scoring.evaluate import evaluate_metrics
 lazy from polars_regmetrics._analysis.scoring.rank_models import rank_models
 lazy from polars_regmetrics._analysis.scoring.split_gap import compare_splits
 lazy from polars_regmetrics._analysis.scoring.worst_rows import find_worst_rows
@@ -47,52 +45,117 @@ lazy from polars_regmetrics._analysis.temporal.over_time import evaluate_periods
 lazy from polars_regmetrics._audit.levels import evaluate_levels
 lazy from polars_regmetrics._audit.runner import AnalysisRunner
 lazy from polars_regmetrics._io.state_files import write_state
+lazy from polars_regmetrics._report.computing import compute_report
 lazy from polars_regmetrics._report.document import Report, render_report
 lazy from polars_regmetrics._report.options import ReportOptions
-lazy from polars_regmetrics._report.results import compute_report
+
+type _Selection = Callable[[AnalysisContext], AnalysisContext]
 
 
 class Audit:
     """Analyses of one table of predictions. Create one with `prm.audit` or `df.reg.audit`.
 
-    Each method but `report` and `save_state` returns a DataFrame in a stable order.
+    Each analysis but `report` and `save_state` returns a DataFrame in a stable order.
 
     Examples:
         >>> pl.DataFrame({"y": [10, 20], "pred": [12, 16]}).reg.audit(actual="y", predicted="pred")
         <Audit actual='y', predicted=['pred']; rows are treated as independent>
     """
 
-    def __init__(self, runner: AnalysisRunner) -> None:
-        self._runner = runner
+    def __init__(self, runner: AnalysisRunner, selections: Sequence[_Selection] = ()) -> None:
+        self._runner, self._selections = runner, selections
 
     def __repr__(self) -> str:
         roles = self._runner.roles
+        try:
+            roles, assumption = self._run(lambda c: (c.roles, describe_assumptions(c)))
+        except InputError as error:
+            assumption = str(error)
         parts = [f"{'error' if roles.actual is None else 'predicted'}={list(roles.models)}"]
         if roles.actual is not None:
             parts.insert(0, f"actual={_format_column(roles.actual)}")
         if roles.weight is not None:
             parts.append(f"weight={_format_column(roles.weight)}")
-        try:
-            assumption = self._runner.run_analysis(describe_assumptions)
-        except InputError as error:
-            assumption = str(error)
         return f"<Audit {', '.join(parts)}; {assumption}>"
 
-    def _resolve_metrics(self, metrics: Metrics | None) -> dict[str, Metric]:
-        return resolve_metrics(
-            list_default_metrics(self._runner.roles) if metrics is None else metrics
-        )
+    def _resolve_labels(self, *arguments: Any) -> list[Any]:
+        """Return `arguments`, with the column's name for a pandas label such as 0."""
+        return list(map(self._runner.source.resolve_labels, arguments))
 
-    def _run_with_metrics(
-        self,
-        metrics: Metrics | None,
-        analyze: Callable[[AnalysisContext, Mapping[str, Metric]], pl.DataFrame],
-    ) -> pl.DataFrame:
-        by_name = self._resolve_metrics(metrics)
-        table = self._runner.run_analysis(lambda context: analyze(context, by_name))
-        return record_column_units(table, {name: m.definition.unit for name, m in by_name.items()})
+    def _list_segment_keys(self, columns: Columns) -> Columns:
+        return self._runner.source.list_code_names() if columns is None else columns
 
-    @with_key_columns
+    def _run[T](self, analyze: Callable[[AnalysisContext], T], *keys: Columns) -> T:
+        """Return the result of `analyze`, which groups by the columns in `keys`."""
+        columns = (x for key in keys for x in (key if isinstance(key, list | tuple) else [key]))
+        names = [
+            x if isinstance(x, str) else x.meta.output_name()
+            for x in columns
+            if isinstance(x, str) or (isinstance(x, pl.Expr) and x.meta.is_column())
+        ]
+
+        def analyze_selection(context: AnalysisContext) -> T:
+            for select in self._selections:
+                context = select(context)
+            return analyze(context)
+
+        return self._runner.run_analysis(analyze_selection, names)
+
+    def select_models(self, names: str | Sequence[str]) -> Audit:
+        """Return an audit of some of the models.
+
+        Args:
+            names: The models to keep, in their new order.
+
+        Returns:
+            An `Audit` of the same rows.
+
+        Raises:
+            InputError: `names` is empty, or has an unknown model.
+
+        Examples:
+            >>> errors = pl.DataFrame({"old": [5, -7], "new": [1, -3]})
+            >>> audit = errors.reg.audit(error=["old", "new"])
+            >>> audit.select_models("new").evaluate()["predicted", "mae"].rows()
+            [('new', 2.0)]
+        """
+        names = [names] if isinstance(names, str) else list(names)
+        if not names:
+            raise InputError(
+                f"names is empty. Pass some of {format_names(self._runner.roles.models)}."
+            )
+        for name in names:
+            self._runner.roles.get_model(name, "model")
+        return Audit(self._runner, [*self._selections, partial(_select_models, names)])
+
+    def select_complete_rows(
+        self, split: Column | None = None, reference: object = "train"
+    ) -> Audit:
+        """Return an audit of the rows that a report uses: those that every model can be scored on.
+
+        A row needs a finite actual, weight and prediction of each model. A model without any
+        prediction is dropped. Each analysis of the result first counts these rows.
+
+        Args:
+            split: A column whose `reference` rows are dropped too.
+            reference: The value of `split` that marks the training rows.
+
+        Returns:
+            An `Audit`. The `where` of its segments also selects these rows.
+
+        Raises:
+            InputError: On an analysis, no row is complete, or none has the value `reference`.
+
+        Examples:
+            >>> errors = pl.DataFrame({"old": [5, -7], "new": [1, None]})
+            >>> audit = errors.reg.audit(error=["old", "new"]).select_complete_rows()
+            >>> audit.evaluate()["predicted", "n", "mae"].rows()
+            [('old', 1, 5.0), ('new', 1, 1.0)]
+        """
+        (split,) = self._resolve_labels(split)
+        select = partial(select_complete_rows, split, reference)
+        return Audit(self._runner, [*self._selections, select])
+
     def evaluate(
         self, by: Columns = None, *, metrics: Metrics | None = None, ci: float | None = None
     ) -> pl.DataFrame:
@@ -118,11 +181,9 @@ class Audit:
             >>> frame.reg.audit(actual="y", predicted="pred").evaluate(metrics="mae").to_dicts()
             [{'predicted': 'pred', 'n': 2, 'n_missing': 0, 'n_unpredicted': 1, 'mae': 3.0}]
         """
-        return self._run_with_metrics(
-            metrics, lambda c, by_name: evaluate_metrics(c, by, by_name, ci)
-        )
+        (by,) = self._resolve_labels(by)
+        return self._run(lambda c: evaluate_metrics(c, by, _choose_metrics(c, metrics), ci), by)
 
-    @with_key_columns
     def compare(
         self,
         baseline: str,
@@ -154,10 +215,10 @@ class Audit:
             >>> errors.reg.audit(error=["old", "new"]).compare("old")["diff", "verdict"].row(0)
             (-4.25, 'better')
         """
+        by, baseline = self._resolve_labels(by, baseline)
         resolved = resolve_optional_metric(metric)
-        return self._runner.run_analysis(lambda c: compare_models(c, baseline, by, resolved, ci))
+        return self._run(lambda c: compare_models(c, baseline, by, resolved, ci), by)
 
-    @with_key_columns
     def rank_models(
         self,
         metric: MetricLike | None = None,
@@ -188,8 +249,9 @@ class Audit:
             >>> ranking["predicted", "in_best_set"].rows()
             [('new', True), ('old', False)]
         """
+        by, baseline = self._resolve_labels(by, baseline)
         resolved = resolve_optional_metric(metric)
-        return self._runner.run_analysis(lambda c: rank_models(c, resolved, by, baseline, ci))
+        return self._run(lambda c: rank_models(c, resolved, by, baseline, ci), by)
 
     def evaluate_levels(
         self, levels: Sequence[Columns], *, metrics: Metrics | None = None, ci: float | None = None
@@ -213,14 +275,16 @@ class Audit:
             >>> audit.evaluate_levels([[], ["shop"]])["level", "bias", "rmse"].row(0)
             ('total', -2.0, 2.0)
         """
-        self._runner.run_analysis(lambda context: context.require_rows("evaluate_levels"))
-        if metrics is None:
-            metrics = list_point_metrics(self._runner.roles)
-        return self._run_with_metrics(
-            metrics, lambda _, by_name: evaluate_levels(self._runner, levels, by_name, ci)
+        if self._selections:
+            raise InputError(
+                "evaluate_levels sums the whole table. Call it before any select_ method."
+            )
+        self._run(lambda context: context.require_rows("evaluate_levels"))
+        metrics = defaults.list_point_metrics(self._runner.roles) if metrics is None else metrics
+        return self._run(
+            lambda _: evaluate_levels(self._runner, levels, resolve_metrics(metrics), ci)
         )
 
-    @with_key_columns
     def over_time(
         self,
         every: str | float | None = None,
@@ -250,11 +314,11 @@ class Audit:
             >>> errors.reg.audit(error="err", time="step").over_time(2)["period", "mae"].rows()
             [(0, 1.0), (2, 3.0)]
         """
-        return self._run_with_metrics(
-            metrics, lambda context, by_name: evaluate_periods(context, every, by, by_name, ci)
+        (by,) = self._resolve_labels(by)
+        return self._run(
+            lambda c: evaluate_periods(c, every, by, _choose_metrics(c, metrics), ci), by
         )
 
-    @with_key_columns
     def detect_changes(
         self, metric: MetricLike | None = None, *, by: Columns = None, fdr: float = 0.05
     ) -> pl.DataFrame:
@@ -267,9 +331,9 @@ class Audit:
 
         Returns:
             The keys, `predicted`, `metric`, `kind`, `start`, `end`, `n`, `value`,
-            `reference_value` and `q_value`, with a row for each change. A "step" is held against
-            the level before it, a "spike" against the times around it, and the last quarter of a
-            "trend" against its first.
+            `reference_value` and `q_value`, with a row for each change. A "step" is compared with
+            the level before it, a "spike" with the times around it, and the last quarter of a
+            "trend" with its first.
 
         Raises:
             InputError: The data has no time column or several, or `metric` is an extreme.
@@ -280,10 +344,10 @@ class Audit:
             >>> changes["kind", "start", "end", "value", "reference_value"].rows()
             [('step', 45, 59, 60.0, 4.0)]
         """
+        (by,) = self._resolve_labels(by)
         resolved = resolve_optional_metric(metric)
-        return self._runner.run_analysis(lambda c: detect_changes(c, resolved, by, fdr))
+        return self._run(lambda c: detect_changes(c, resolved, by, fdr), by)
 
-    @with_key_columns
     def split_gap(
         self,
         split: Column,
@@ -314,12 +378,10 @@ class Audit:
             >>> errors.reg.audit(error="err").split_gap("split")["split", "ratio"].row(0)
             ('test', 3.0)
         """
+        split, by = self._resolve_labels(split, by)
         resolved = resolve_metric(metric)
-        return self._runner.run_analysis(
-            lambda c: compare_splits(c, split, reference, by, resolved, ci)
-        )
+        return self._run(lambda c: compare_splits(c, split, reference, by, resolved, ci), split, by)
 
-    @with_key_columns
     def segments(
         self,
         columns: Columns = None,
@@ -351,11 +413,14 @@ class Audit:
             >>> errors.reg.audit(error="err").segments("shop")["segment", "mae"].rows()
             [('shop = a', 2.0), ('shop = b', 5.0)]
         """
-        return self._run_with_metrics(
-            metrics, lambda c, by_name: evaluate_segments(c, columns, depth, by_name, ci, min_rows)
+        (columns,) = self._resolve_labels(columns)
+        return self._run(
+            lambda c: evaluate_segments(
+                c, columns, depth, _choose_metrics(c, metrics), ci, min_rows
+            ),
+            self._list_segment_keys(columns),
         )
 
-    @with_key_columns
     def worst_segments(
         self,
         columns: Columns = None,
@@ -379,7 +444,7 @@ class Audit:
             min_rows: Smaller segments are not tested.
             fdr: The false discovery rate over all segments searched.
             control_for: Columns, or "predicted" for each model's own prediction. A segment is then
-                held against the other rows that are alike in those.
+                compared with the other rows that are alike in those.
 
         Returns:
             `predicted`, `rank`, `segment`, `where`, `columns`, `n`, `value`, `reference_value`,
@@ -393,6 +458,7 @@ class Audit:
             >>> errors.reg.audit(error="err").worst_segments()["segment", "value"].rows()
             [('shop = c', 8.5)]
         """
+        columns, baseline, control_for = self._resolve_labels(columns, baseline, control_for)
         resolved = resolve_optional_metric(metric)
 
         def search_segments(context: AnalysisContext) -> pl.DataFrame:
@@ -400,9 +466,8 @@ class Audit:
             options = SearchOptions(depth, baseline, k, min_rows, fdr, controls)
             return find_worst_segments(context, columns, resolved, options)
 
-        return self._runner.run_analysis(search_segments)
+        return self._run(search_segments, self._list_segment_keys(columns), control_for)
 
-    @with_key_columns
     def compute_calibration(
         self,
         by: Columns = None,
@@ -433,11 +498,9 @@ class Audit:
             >>> bins["bin", "mean_predicted", "mean_actual"].rows()
             [(1, 1.0, 0.5), (2, 3.0, 4.0)]
         """
-        return self._runner.run_analysis(
-            lambda c: compute_calibration(c, by, bin_count, baseline, ci)
-        )
+        by, baseline = self._resolve_labels(by, baseline)
+        return self._run(lambda c: compute_calibration(c, by, bin_count, baseline, ci), by)
 
-    @with_key_columns
     def decompose_score(self, metric: MetricLike = "mse", *, by: Columns = None) -> pl.DataFrame:
         """Split a score into miscalibration minus discrimination plus uncertainty.
 
@@ -460,10 +523,10 @@ class Audit:
             >>> frame.reg.audit(actual="y", predicted="p").decompose_score().row(0)
             ('p', 'mse', 2.0, 1.0, 4.0, 5.0)
         """
+        (by,) = self._resolve_labels(by)
         resolved = resolve_metric(metric)
-        return self._runner.run_analysis(lambda c: decompose_score(c, resolved, by))
+        return self._run(lambda c: decompose_score(c, resolved, by), by)
 
-    @with_key_columns
     def decompose_change(
         self,
         split: Column,
@@ -498,12 +561,12 @@ class Audit:
             >>> effects.select(pl.col("mix_effect", "rate_effect").sum().round(9)).row(0)
             (0.5, 0.0)
         """
+        split, by = self._resolve_labels(split, by)
         resolved = resolve_optional_metric(metric)
-        return self._runner.run_analysis(
-            lambda c: decompose_change(c, split, reference, by, resolved, ci)
+        return self._run(
+            lambda c: decompose_change(c, split, reference, by, resolved, ci), split, by
         )
 
-    @with_key_columns
     def find_degraded_segments(
         self,
         split: Column,
@@ -553,6 +616,7 @@ class Audit:
             >>> found["segment", "value", "reference_value"].rows()
             [('shop = a', 4.5, 1.5)]
         """
+        split, columns, control_for = self._resolve_labels(split, columns, control_for)
         resolved = resolve_optional_metric(metric)
 
         def search_segments(context: AnalysisContext) -> pl.DataFrame:
@@ -560,9 +624,8 @@ class Audit:
             options = SearchOptions(depth, None, k, min_rows, fdr, controls)
             return find_degraded_segments(context, split, reference, columns, resolved, options)
 
-        return self._runner.run_analysis(search_segments)
+        return self._run(search_segments, split, self._list_segment_keys(columns), control_for)
 
-    @with_key_columns
     def diagnose(
         self,
         by: Columns = None,
@@ -590,8 +653,9 @@ class Audit:
             >>> errors.reg.audit(error="err").diagnose(outliers_are_noise=True)["recommended"][0]
             'mae'
         """
+        (by,) = self._resolve_labels(by)
         preferences = Preferences(large_errors_catastrophic, outliers_are_noise, needs_plain_units)
-        return self._runner.run_analysis(lambda context: describe_errors(context, by, preferences))
+        return self._run(lambda context: describe_errors(context, by, preferences), by)
 
     def worst_rows(self, k: int = 20) -> pl.DataFrame:
         """Find each model's largest absolute errors. NaN comes first.
@@ -610,9 +674,8 @@ class Audit:
             >>> errors.reg.audit(error="err").worst_rows(1).row(0)
             ('err', -9.0, {'id': 2, 'err': -9})
         """
-        return self._runner.run_analysis(lambda context: find_worst_rows(context, k))
+        return self._run(lambda context: find_worst_rows(context, k))
 
-    @with_key_columns
     def check(
         self, require: str, *, by: Columns = None, metrics: Metrics | None = None, ci: float = 0.95
     ) -> pl.DataFrame:
@@ -639,12 +702,10 @@ class Audit:
             >>> errors.reg.audit(error="err").check("mae <= 2", by="shop")["passed"].to_list()
             [True, False]
         """
-        return self._run_with_metrics(
-            metrics or (),
-            lambda context, by_name: check_condition(context, require, by, by_name, ci),
-        )
+        (by,) = self._resolve_labels(by)
+        by_name = resolve_metrics(metrics or ())
+        return self._run(lambda c: check_condition(c, require, by, by_name, ci), by)
 
-    @with_key_columns
     def save_state(
         self,
         path: str | os.PathLike[str],
@@ -676,27 +737,14 @@ class Audit:
             ['a', 'b']
         """
         check_output_path(path, get_input_paths(self))
-        runner, defaults = self._runner, self._resolve_metrics(metrics)
-        others = save_state.list_comparison_metrics(runner.roles) if metrics is None else []
-        by_name = defaults | {name: resolve_metric(name) for name in others}
-        is_text = runner.source.text_byte_count > 0
-        cells, manifest = runner.run_analysis(
-            lambda context: save_state.compute_state(
-                context,
-                by,
-                every,
-                by_name,
-                default_names=defaults,
-                has_default_metrics=metrics is None,
-                is_from_text=is_text,
-            )
-        )
+        source, (by,) = self._runner.source, self._resolve_labels(by)
+        named = None if metrics is None else resolve_metrics(metrics)
+        cells, manifest = self._run(lambda c: save_state.compute_state(c, by, every, named), by)
         names = [*manifest.key_names, *manifest.detected_series]
-        spellings = runner.source.with_key_columns(names).list_spellings(names)
-        manifest = replace(manifest, spellings=spellings)
+        spellings = source.with_key_columns(names).list_spellings(names)
+        manifest = replace(manifest, spellings=spellings, is_from_text=source.text_byte_count > 0)
         return write_state(path, cells, manifest.to_json(), get_input_paths(self))
 
-    @with_key_columns
     def report(
         self,
         segments: Columns = None,
@@ -734,17 +782,13 @@ class Audit:
             >>> report.tables["leaderboard"]["predicted"].to_list()
             ['new', 'old']
         """
+        segments, baseline, split = self._resolve_labels(segments, baseline, split)
         options = ReportOptions(
-            resolve_optional_metric(metric),
-            segments,
-            baseline,
-            split,
-            reference,
-            min_rows,
-            has_time_section=True,
-            is_page=True,
+            resolve_optional_metric(metric), segments, baseline, split, reference, min_rows
         )
-        results = self._runner.run_analysis(lambda context: compute_report(context, options))
+        results = self._run(
+            lambda c: compute_report(c, options), self._list_segment_keys(segments), split
+        )
         return render_report(results, title, unit, get_input_paths(self))
 
 
@@ -752,11 +796,29 @@ def _format_column(column: Column) -> str:
     return repr(column.lstrip("§") if isinstance(column, str) else column.meta.output_name())
 
 
-def run_analysis[T](audit: Audit, analyze: Callable[[AnalysisContext], T]) -> T:
-    """Return the result of `analyze` on the data of `audit`."""
-    return audit._runner.run_analysis(analyze)
+def _choose_metrics(context: AnalysisContext, metrics: Metrics | None) -> Mapping[str, Metric]:
+    return (
+        defaults.list_default_metrics(context.roles)
+        if metrics is None
+        else resolve_metrics(metrics)
+    )
+
+
+def _select_models(names: Sequence[str], context: AnalysisContext) -> AnalysisContext:
+    return context.select_models({name: context.roles.get_model(name, "model") for name in names})
+
+
+def run_analysis[T](audit: Audit, analyze: Callable[..., T], *keys: Column) -> T:
+    """Return `analyze` of the context of `audit` and of `keys`, which it groups by."""
+    resolved = audit._resolve_labels(*keys)
+    return audit._run(lambda context: analyze(context, *resolved), *resolved)
 
 
 def get_input_paths(audit: Audit) -> Collection[Path]:
     """Return the files that `audit` reads."""
     return audit._runner.table.paths
+
+
+def list_model_names(audit: Audit) -> list[str]:
+    """Return the models of `audit`, before any selection."""
+    return list(audit._runner.roles.models)

@@ -13,7 +13,8 @@ from polars_regmetrics._core.columns import list_columns, to_expr
 from polars_regmetrics._core.errors import InputError
 from polars_regmetrics._core.roles import HORIZON
 from polars_regmetrics._core.schema import resolve_names
-from polars_regmetrics._io.sources import FileSource, TableSource, is_path_input, open_table
+from polars_regmetrics._engine.source import TableSource
+from polars_regmetrics._io.sources import FileSource, is_path_input, open_table
 lazy from polars_regmetrics._io.files import FileTable, ReadOptions, find_files
 lazy from polars_regmetrics._io.preparation.actuals import join_actuals
 

@@ -10,7 +10,7 @@ from polars_regmetrics._audit.opening import TableOpener
 from polars_regmetrics._core.quantile_names import HUB_LEVEL, HUB_TYPE
 from polars_regmetrics._core.roles import Roles
 from polars_regmetrics._core.schema import is_label_dtype, resolve_names
-from polars_regmetrics._io.sources import TableSource
+from polars_regmetrics._engine.source import TableSource
 lazy from polars_regmetrics._io.preparation import tables
 lazy from polars_regmetrics._io.preparation.backtests import HistorySource
 lazy from polars_regmetrics._io.preparation.level_sets import resolve_level_sets
@@ -22,7 +22,7 @@ class TablePreparer:
     """The arguments of `audit` that turn a source into the table to analyze."""
 
     opener: TableOpener
-    history: HistorySource | None
+    history: "HistorySource | None"  # noqa: UP037 - A dataclass would resolve the lazy import.
     average: str | None
     interval_level: float | None
     is_independent: bool

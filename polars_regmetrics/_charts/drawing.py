@@ -46,6 +46,11 @@ ROW_COUNT_TOOLTIP = Tooltip("n", "Rows", "count")
 _NUMBER_FORMATS = frozendict(fraction=".3~p", count=",")
 
 
+def list_interval_tooltips(field: str) -> list[Tooltip]:
+    """Return the tooltips of the interval of `field`."""
+    return [Tooltip(f"{field}_lo", "Interval from"), Tooltip(f"{field}_hi", "Interval to")]
+
+
 def get_model_color(index: int) -> str:
     """Return the color of the model at `index`, which no other index has."""
     if index < len(_PALETTE):
@@ -133,7 +138,7 @@ def draw_layer(
             entry |= {"type": "quantitative", "format": _NUMBER_FORMATS.get(unit, ",.4~r")}
             text = f"format({text}, '{entry['format']}')"
         entries.append(entry)
-        parts.append(f"(isValid(datum.{field}) ? '{'; ' * bool(parts)}{title}: ' + {text} : '')")
+        parts.append(f"(isValid(datum.{field}) ? '{'; ' if parts else ''}{title}: ' + {text} : '')")
     description = {"calculate": " + ".join(parts), "as": "description"}
     encoding |= {"tooltip": entries, "description": {"field": "description", "type": "nominal"}}
     return {"mark": mark, "encoding": encoding, "transform": [*transforms, description]}
@@ -196,7 +201,7 @@ class ChartStyle:
             spec["params"] = [{"name": "model", "value": names[0] if names else None}]
         if is_per_model and len(names) > 1 and not self.is_page:
             spec["params"][0]["bind"] = {"input": "select", "options": names, "name": "Model "}
-        filters = [{"filter": IS_SELECTED}] * is_per_model
+        filters = [{"filter": IS_SELECTED}] if is_per_model else []
         return spec | {
             "layer": [
                 layer if "data" in layer else layer | {"transform": filters + layer["transform"]}

@@ -17,6 +17,7 @@ from polars_regmetrics._charts.drawing import (
     draw_reference_line,
     encode_number,
     encode_rows,
+    list_interval_tooltips,
 )
 from polars_regmetrics._charts.metric_charts import select_worst_labels
 
@@ -199,15 +200,23 @@ def plot_density(table: pl.DataFrame, style: ChartStyle, y_variable: str) -> Spe
     return style.combine_layers(columnar, cells, line, height=300, is_per_model=True)
 
 
+def add_bias(table: pl.DataFrame) -> pl.DataFrame:
+    """Return `compute_calibration` with `bias`, and the mean actual's interval around that."""
+    ends = pl.col("mean_actual", "mean_actual_lo", "mean_actual_hi") - pl.col("mean_predicted")
+    return table.with_columns(ends.name.replace("mean_actual", "bias"))
+
+
 def plot_calibration(table: pl.DataFrame, style: ChartStyle) -> Spec:
     """Draw the bias in each bin of the prediction. It is zero for a calibrated model."""
+    table = add_bias(table).select("predicted", "n", "^bias.*$", prediction="mean_predicted")
     x_scale = build_scale(table["prediction"], padding=8)
     y_scale = build_scale(table["bias"], table["bias_lo"], table["bias_hi"], include=0)
     x = encode_number("prediction", style.format_title("Mean prediction"), x_scale)
     y = encode_number("bias", style.format_title("Bias (actual − predicted)"), y_scale)
     tooltips = [
-        *(Tooltip("prediction", "Mean prediction"), Tooltip("bias", "Bias")),
-        *(Tooltip("bias_lo", "Interval from"), Tooltip("bias_hi", "Interval to")),
+        Tooltip("prediction", "Mean prediction"),
+        Tooltip("bias", "Bias"),
+        *list_interval_tooltips("bias"),
         ROW_COUNT_TOOLTIP,
     ]
     color, rule = style.encode_color(table), {"type": "rule", "opacity": 0.55, "strokeWidth": 2}

@@ -15,8 +15,9 @@ from polars_regmetrics._charts.drawing import (
     draw_layer,
     encode_number,
     encode_rows,
+    list_interval_tooltips,
 )
-from polars_regmetrics._charts.formatting import get_metric_title
+from polars_regmetrics._charts.formatting import format_reference, get_metric_title
 from polars_regmetrics._definition.metric import Metric
 
 _MAX_WATERFALL_GROUPS = 5
@@ -35,10 +36,11 @@ def plot_lift(table: pl.DataFrame, style: ChartStyle, baseline: str | None = Non
     )
     x["axis"] |= {"tickMinStep": 1, "grid": False}
     tooltips = [
-        *(Tooltip("bin", "Bin"), Tooltip("mean_actual", "Mean actual")),
-        *(Tooltip("mean_actual_lo", "Interval from"), Tooltip("mean_actual_hi", "Interval to")),
+        Tooltip("bin", "Bin"),
+        Tooltip("mean_actual", "Mean actual"),
+        *list_interval_tooltips("mean_actual"),
         Tooltip("mean_predicted", "Mean prediction"),
-        *[Tooltip("mean_baseline", "Mean baseline")] * (baseline is not None),
+        *([] if baseline is None else [Tooltip("mean_baseline", "Mean baseline")]),
         ROW_COUNT_TOOLTIP,
     ]
     y = encode_number(
@@ -129,8 +131,18 @@ def plot_score_parts(table: pl.DataFrame, style: ChartStyle, metric: Metric) -> 
     return _plot_waterfall(_to_steps(steps), style, title, metric.definition.unit)
 
 
-def plot_change(table: pl.DataFrame, style: ChartStyle, metric: Metric, reference: object) -> Spec:
-    """Draw the way from the reference's value to the split's: the mix, and the largest rates."""
+def plot_change(
+    table: pl.DataFrame,
+    style: ChartStyle,
+    metric: Metric,
+    reference: object,
+    *,
+    is_relative: bool = False,
+) -> Spec:
+    """Draw the way from the reference's value to the split's: the mix, and the largest rates.
+
+    If `is_relative`, the overall values are measured from the reference's.
+    """
     steps = []
     for own in table.partition_by("predicted", maintain_order=True):
         first = own.row(0, named=True)
@@ -143,23 +155,22 @@ def plot_change(table: pl.DataFrame, style: ChartStyle, metric: Metric, referenc
             for row in own.head(_MAX_WATERFALL_GROUPS).to_dicts()
         ]
         remainder = end - start - mix - sum(rate for _, rate in rates)
-        rates += [("All other groups", remainder)] * (abs(remainder) > 1e-9 * abs(end))
+        if abs(remainder) > 1e-9 * abs(end):
+            rates.append(("All other groups", remainder))
+        # The level from which a metric with a best value, such as the bias, moves.
+        level = (own["reference_value"] * own["reference_share"]).sum() if is_relative else start
         effects = (
-            (
-                label,
-                rate,
-                _WORSE if metric.to_loss(start + rate) > metric.to_loss(start) else _BETTER,
-            )
-            for label, rate in rates
+            (label, x, _WORSE if metric.to_loss(level + x) > metric.to_loss(level) else _BETTER)
+            for label, x in rates
         )
         steps += [
             (first["predicted"], *step)
             for step in (
-                (f"On {reference}", start, None),
+                (f"On {format_reference(reference)}", start, None),
                 (f"Mix of {first['column']}", mix, _MIX),
                 *effects,
                 (f"On {first['split']}", end, None),
             )
         ]
-    title = get_metric_title(metric.name)
+    title = ("Change in " if is_relative else "") + get_metric_title(metric.name)
     return _plot_waterfall(_to_steps(steps), style, title, metric.definition.unit)

@@ -1,8 +1,6 @@
 """Number formats, and the units and titles of metrics."""
 
 import math
-from collections import deque
-from collections.abc import Mapping
 from contextlib import suppress
 
 import polars as pl
@@ -11,10 +9,6 @@ from polars_regmetrics._core.errors import InputError
 from polars_regmetrics._definition.naming import find_definition, resolve_metric
 
 _TRAILING_KEY_NAMES = ("baseline", "split", "segment", "bin", "kind", "start", "end")
-_MAX_RECORDED_COLUMNS = 64
-# A Polars column has no metadata. These are the result columns, newest first, whose name implies
-# the wrong number format.
-_RECORDED_COLUMNS: deque[tuple[pl.Series, str]] = deque(maxlen=_MAX_RECORDED_COLUMNS)
 
 
 def format_number(value: float | None, *, digits: int = 4, signed: bool = False) -> str:
@@ -50,33 +44,6 @@ def get_column_unit(column: str) -> str:
     return "number" if definition is None else definition.unit
 
 
-def record_column_units(table: pl.DataFrame, units: Mapping[str, str]) -> pl.DataFrame:
-    """Record `units`, by column name, for `infer_column_unit`, and return `table`."""
-    _RECORDED_COLUMNS.extendleft(
-        (table[name], unit)
-        for name, unit in units.items()
-        if name in table.columns and (unit == "fraction") != (get_column_unit(name) == "fraction")
-    )
-    return table
-
-
-def infer_column_unit(column: pl.Series) -> str:
-    """Return the recorded unit of `column`, or else the unit that its name implies.
-
-    A record matches by name and values, so it applies after a filter or a sort, and does not apply
-    to another metric with the same alias.
-
-    >>> table = record_column_units(pl.DataFrame({"err": [0.25, 0.5]}), {"err": "fraction"})
-    >>> infer_column_unit(table.tail(1)["err"]), infer_column_unit(pl.Series("err", [0.3]))
-    ('fraction', 'number')
-    """
-    for recorded, unit in list(_RECORDED_COLUMNS):
-        is_same_field = (recorded.name, recorded.dtype) == (column.name, column.dtype)
-        if is_same_field and column.is_in(recorded.implode()).all():
-            return unit
-    return get_column_unit(column.name)
-
-
 def get_metric_title(name: str) -> str:
     """Return the display name of the metric `name`.
 
@@ -103,3 +70,8 @@ def list_key_names(result: pl.DataFrame) -> list[str]:
     end = names.index("metric") if "mix_effect" in names and "metric" in names else position
     trailing = (name for name in names[end + 1 :] if name in _TRAILING_KEY_NAMES)
     return [*names[:position], *names[position + 1 : end], *trailing]
+
+
+def format_reference(reference: object) -> str:
+    """Return the name of the reference split, which a result table does not have."""
+    return "the reference" if reference is None else str(reference)

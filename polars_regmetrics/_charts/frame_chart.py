@@ -6,8 +6,9 @@ import polars as pl
 lazy import altair as alt
 
 from polars_regmetrics._charts.drawing import ChartStyle, list_models, to_altair_chart
-from polars_regmetrics._charts.formatting import get_metric_title, infer_column_unit
+from polars_regmetrics._charts.formatting import get_column_unit, get_metric_title
 from polars_regmetrics._charts.metric_charts import plot_dots, plot_lines
+from polars_regmetrics._charts.result_tables import join_labels
 from polars_regmetrics._core.columns import to_expr, to_float
 from polars_regmetrics._core.errors import InputError, build_name_error
 
@@ -29,9 +30,8 @@ def metric_chart(
         frame: An audit's table, or a plain `group_by(...).agg(...)`.
         metric: The column to draw.
         by: The columns that label each row. By default, the table's keys. A date gives a line.
-        percent: Whether to show the values as percentages. By default, true for a metric whose
-            unit is a fraction. An expression's column, or an alias in a table that was read from
-            a file, does not identify its metric.
+        percent: Whether to show the values as percentages. By default, true where `metric` is the
+            name of a metric whose unit is a fraction, such as "wape".
 
     Returns:
         An Altair chart.
@@ -77,30 +77,16 @@ def metric_chart(
     columns["predicted"] = pl.col("predicted") if has_models else pl.lit(metric)
     columns |= {name: pl.col(name) for name in ("n", "partial") if name in frame.columns}
     if percent is None:
-        percent = infer_column_unit(frame.get_column(metric)) == "fraction"
+        percent = get_column_unit(metric) == "fraction"
     title, unit = get_metric_title(metric), "fraction" if percent else "number"
     if keys and (keys[0] == "period" or frame.schema[keys[0]] in (pl.Date, pl.Datetime)):
-        line_labels = [
-            *([columns["predicted"]] if has_models else []),
-            *(_to_label_expr(frame[key]) for key in keys[1:]),
-        ]
-        if line_labels:
-            columns["predicted"] = pl.concat_str(line_labels, separator=", ")
+        if names := [*(["predicted"] if has_models else []), *keys[1:]]:
+            columns["predicted"] = pl.lit(join_labels(frame, names))
         table = frame.select(period=to_expr(keys[0]), **columns)
         return to_altair_chart(plot_lines(table, ChartStyle(list_models(table)), title, unit))
-    label = (
-        pl.concat_str((_to_label_expr(frame[key]) for key in keys), separator=", ")
-        if keys
-        else columns["predicted"]
-    )
+    label = pl.lit(join_labels(frame, keys)) if keys else columns["predicted"]
     table = frame.select(segment=label, **columns)
     return to_altair_chart(plot_dots(table, ChartStyle(list_models(table)), title, unit))
-
-
-def _to_label_expr(column: pl.Series) -> pl.Expr:
-    return pl.lit(
-        pl.Series(["null" if x is None else str(x) for x in column.to_list()], dtype=pl.String)
-    )
 
 
 def _infer_key_columns(frame: pl.DataFrame, metric: str) -> list[str]:

@@ -259,6 +259,26 @@ class Roles:
     saved: SavedContents | None = None
 
     @property
+    def default_metrics(self) -> Mapping[str, Any] | None:
+        """The metrics that `evaluate` gives, by name, if the source of the data fixes them."""
+        saved = self.saved
+        return None if saved is None else {n: saved.metrics[n] for n in saved.default_names}
+
+    @property
+    def available_metrics(self) -> list[Any] | None:
+        """The metrics that the source of the data can answer for, or None for all."""
+        return None if self.saved is None else list(self.saved.metrics.values())
+
+    def has_metric(self, metric: Any) -> bool:
+        """Return whether `metric` is among `available_metrics`."""
+        available = self.available_metrics
+        return available is None or any(map(metric.is_equivalent, available))
+
+    def get_scope(self, name: str) -> str | None:
+        """Return the column that is null where the source repeats the rows of the model `name`."""
+        return self.saved.scopes.get(name) if self.saved else None
+
+    @property
     def numeric_columns(self) -> list[Column]:
         """The actual, the weight and every model's columns."""
         shared = [column for column in (self.actual, self.weight) if column is not None]

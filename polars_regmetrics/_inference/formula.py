@@ -1,8 +1,9 @@
-"""Evaluates a formula over sums with NumPy, since a call into Polars costs about 0.2 ms."""
+"""A formula over sums and its gradient, in NumPy, since a call into Polars costs about 0.2 ms."""
 
 import math
 from collections.abc import Callable, Mapping
 from functools import partial, reduce
+from itertools import batched
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,9 @@ from polars_regmetrics._core.columns import cache_by_identity
 from polars_regmetrics._core.serialized import parse_expr, split_node
 
 type Sums = Mapping[str, Array]
+
+RELATIVE_STEP = 1e-6
+_MAX_VALUES_PER_CALL = 50_000
 
 
 def _is_at_most(x: Array, y: Array) -> Any:
@@ -153,7 +157,7 @@ def evaluate_formula(formula: pl.Expr, sums: Sums) -> Array:
 
 
 @ignore_float_errors
-def differentiate_formula(formula: pl.Expr, sums: Sums) -> dict[str, Array] | None:
+def _differentiate_formula(formula: pl.Expr, sums: Sums) -> dict[str, Array] | None:
     """Return the exact derivative by each sum that `formula` varies with, or None if unknown."""
     if (steps := _compile_formula(formula)) is None:
         return None
@@ -178,4 +182,34 @@ def differentiate_formula(formula: pl.Expr, sums: Sums) -> dict[str, Array] | No
             is_zero = (adjoint == 0) | (partial_derivative == 0)
             product = np.where(is_zero, 0.0, adjoint * partial_derivative)
             adjoints[operand] = adjoints.get(operand, 0) + product
+    return gradient
+
+
+@ignore_float_errors
+def compute_gradient(formula: pl.Expr, sums: Sums, magnitudes: Sums) -> dict[str, Array]:
+    """Return the derivative of `formula` by each sum in `magnitudes`, and 0 where that is 0.
+
+    It is exact if the formula's operations allow that. Otherwise it is a central difference, over
+    `RELATIVE_STEP` times the sum's magnitude.
+    """
+    gradient = _differentiate_formula(formula, sums)
+    if gradient is None:
+        gradient = _compute_differences(formula, sums, magnitudes)
+    return {key: np.where(x == 0, 0.0, gradient.get(key, 0.0)) for key, x in magnitudes.items()}
+
+
+def _compute_differences(formula: pl.Expr, sums: Sums, magnitudes: Sums) -> dict[str, Array]:
+    roots, group_count = set(formula.meta.root_names()), len(next(iter(sums.values())))
+    # For few groups the overhead of a call dominates, so one call computes many differences.
+    chunk_size = max(_MAX_VALUES_PER_CALL // max(group_count, 1), 1)
+    gradient = {}
+    for chunk in batched(magnitudes, chunk_size, strict=False):
+        perturbed = {key: sums[key][None].repeat(2 * len(chunk), 0) for key in {*roots, *chunk}}
+        for index, key in enumerate(chunk):
+            perturbed[key][2 * index] += RELATIVE_STEP * magnitudes[key]
+            perturbed[key][2 * index + 1] -= RELATIVE_STEP * magnitudes[key]
+        values = evaluate_formula(formula, {key: perturbed[key].ravel() for key in roots})
+        for index, (upper, lower) in enumerate(values.reshape(len(chunk), 2, group_count)):
+            ends = perturbed[chunk[index]][2 * index : 2 * index + 2]
+            gradient[chunk[index]] = (upper - lower) / (ends[0] - ends[1])
     return gradient

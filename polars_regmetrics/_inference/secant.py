@@ -6,11 +6,9 @@ import numpy as np
 import polars as pl
 
 from polars_regmetrics._core.arrays import Array, ignore_float_errors
-from polars_regmetrics._inference.formula import evaluate_formula
-from polars_regmetrics._inference.variance import compute_gradient
+from polars_regmetrics._inference.formula import compute_gradient, evaluate_formula
 
 _NODE_COUNT = 16
-_RELATIVE_STEP = 1e-5
 _MIN_RELATIVE_CHANGE = 1e-5
 
 
@@ -34,9 +32,9 @@ def compute_secant_gradient(
     nodes, node_weights = np.polynomial.legendre.leggauss(_NODE_COUNT)
     points = (start + (nodes[:, None, None] + 1) / 2 * change) * size
     magnitudes = abs(points) + 0.01 * abs(change) * size
-    steps = _RELATIVE_STEP * np.where(magnitudes > 0, magnitudes, size)
+    magnitudes = np.where(magnitudes > 0, magnitudes, size)
     sums, by_key = (
-        dict(zip(keys, x.reshape(-1, len(keys)).T, strict=True)) for x in (points, steps)
+        dict(zip(keys, x.reshape(-1, len(keys)).T, strict=True)) for x in (points, magnitudes)
     )
     slopes = np.array(list(compute_gradient(formula, sums, by_key).values()))
     gradient = (node_weights / 2 @ slopes.reshape(len(keys), _NODE_COUNT, -1)).T * size

@@ -1,76 +1,17 @@
-"""The table that an audit was given: its schema, its partitions, and access to its columns."""
+"""Opens frames, files and pandas tables as a `TableSource`."""
 
 import os
-from collections.abc import Callable, Collection, Mapping
-from pathlib import Path
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import polars as pl
 lazy import numpy as np
 
 from polars_regmetrics._core.columns import Frame
-from polars_regmetrics._core.errors import InputError
+from polars_regmetrics._core.errors import InputError, UnknownNameError
+from polars_regmetrics._engine.source import TableSource
 from polars_regmetrics._io.pandas_table import PandasTable, is_pandas_table
 lazy from polars_regmetrics._io.files import FileTable
-
-
-class TableSource:
-    """A Polars frame."""
-
-    paths: Collection[Path] = ()
-    text_byte_count = 0
-    """Approximately how much text one scan must parse."""
-    needs_conversion = False
-    """Whether `frame` holds only the schema, so that rows must come from `convert_columns`."""
-
-    def __init__(self, frame: Frame, partitions: Mapping[str, Frame] = frozendict()) -> None:
-        self.frame, self.partitions = frame, partitions
-        self.schema = frame.collect_schema()
-
-    def convert_columns(self, names: Collection[str]) -> Frame:
-        """Return a frame that has at least the columns in `names`."""
-        return self.frame
-
-    def collect_rows(self, key_names: Collection[str] = ()) -> pl.DataFrame:
-        """Return the whole table in memory, with `key_names` read as keys."""
-        source = self.with_key_columns(key_names)
-        try:
-            return source.convert_columns(source.schema.names()).lazy().collect()
-        except pl.exceptions.PolarsError:
-            if (reinferred := source.reinfer_schema()) is None:
-                raise
-            return reinferred.collect_rows(key_names)
-
-    def map_frames(self, transform: Callable[[Frame], Frame]) -> TableSource:
-        """Return the table with the columns that `transform` adds to any subset of its rows."""
-        partitions = {name: transform(rows) for name, rows in self.partitions.items()}
-        source = TableSource(transform(self.frame), partitions)
-        source.paths, source.text_byte_count = self.paths, self.text_byte_count
-        return source
-
-    def resolve_labels(self, columns: Any) -> Any:
-        """Return `columns`, with the column name for each label that is not a string."""
-        return columns
-
-    def with_key_columns(self, names: Collection[str]) -> TableSource:
-        """Return the same table, in which distinct cells of `names` are distinct values."""
-        return self
-
-    def list_code_names(self) -> list[str]:
-        """Return the columns to read as keys where segments are chosen by default."""
-        return []
-
-    def list_spellings(self, names: Collection[str]) -> dict[str, list[tuple[Any, Any]]]:
-        """Return pairs of a value and its cell, for each of `names` that was parsed from text."""
-        return {}
-
-    def resolve_header(self, name: str) -> TableSource | None:
-        """Return the same table with a column respelled as `name`, if it has a similar one."""
-        return None
-
-    def reinfer_schema(self) -> TableSource | None:
-        """After a failed scan, return the table with types inferred from all rows, if not done."""
-        return None
 
 
 class FileSource(TableSource):
@@ -90,12 +31,12 @@ class FileSource(TableSource):
     def list_spellings(self, names: Collection[str]) -> dict[str, list[tuple[Any, Any]]]:
         return self._files.list_spellings(names)
 
-    def resolve_header(self, name: str) -> TableSource | None:
-        files = self._files.resolve_header(name)
-        return None if files is None else FileSource(files)
-
-    def reinfer_schema(self) -> TableSource | None:
-        files = self._files.reinfer_schema()
+    def reopen_after(self, error: BaseException) -> TableSource | None:
+        files = None
+        if isinstance(error, UnknownNameError) and error.kind == "column":
+            files = self._files.resolve_header(error.name)
+        elif isinstance(error, pl.exceptions.PolarsError | pl.exceptions.PanicException | OSError):
+            files = self._files.reinfer_schema()
         return None if files is None else FileSource(files)
 
 

@@ -1,6 +1,6 @@
 """The blocks that a section is made of. Equal blocks of different views are written once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -79,7 +79,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Figure:
-    """A chart and its caption. `name` identifies the chart, which may serve every model."""
+    """A chart of the table `name`, and its caption. It may serve every model."""
 
     name: str
     title: str
@@ -87,6 +87,29 @@ class Figure:
     plot: Callable[[ChartStyle], Spec] = field(compare=False)
     legend: tuple[str, ...] = ()
     """The models that it draws together. Without any, it draws the selected one."""
+    metric_name: str | None = None
+    """The selected metric, if the table depends on it."""
+
+    @property
+    def key(self) -> tuple[str, str | None]:
+        """What identifies the chart."""
+        return self.name, self.metric_name
+
+
+class FigureSpec(NamedTuple):
+    """How to draw a table that no metric changes. It shows all models if `is_shared`."""
+
+    plot: Callable[..., Spec]
+    title: str
+    caption: str
+    is_shared: bool = False
+
+
+@dataclass(frozen=True)
+class Calls:
+    """Pairs of a table's name and the Python that returns it."""
+
+    calls: tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -96,12 +119,4 @@ class Explorer:
     fallback: Table = field(compare=False)
 
 
-type Block = Paragraph | Tiles | SentenceList | Table | Figure | Explorer
-
-
-class Section(NamedTuple):
-    """One part of the page. A renderer returns no blocks where the section does not apply."""
-
-    id: str
-    title: str
-    blocks: Sequence[Block]
+type Block = Paragraph | Tiles | SentenceList | Table | Figure | Explorer | Calls

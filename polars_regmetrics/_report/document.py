@@ -2,9 +2,9 @@
 
 import html
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,8 @@ import jinja2
 import polars as pl
 lazy import altair as alt
 
-from polars_regmetrics._charts import drawing, error_charts, table_charts
-from polars_regmetrics._charts.drawing import ChartStyle, Spec
+from polars_regmetrics._charts import drawing
+from polars_regmetrics._charts.drawing import ChartStyle
 from polars_regmetrics._core.output import write_atomically
 from polars_regmetrics._report import layout
 from polars_regmetrics._report.blocks import Figure, Table
@@ -33,10 +33,12 @@ class Report:
     Attributes:
         title: The page's heading.
         tables: The figures behind the page, by name, for the metric that it opens with.
+        calls: For the tables that equal a public call, that call on a variable `audit`.
     """
 
     title: str
     tables: Mapping[str, pl.DataFrame]
+    calls: Mapping[str, str]
     _views: Sequence[View]
     _inputs: Collection[Path] = field(default=())
 
@@ -48,29 +50,20 @@ class Report:
         blocks = (block for section in self._sections for block, _ in section.blocks)
         return [block for block in blocks if isinstance(block, block_type)]
 
-    def _iterate_plots(self) -> Iterator[tuple[str, Callable[[ChartStyle], Spec]]]:
-        metric = self._views[0].metric
-        for figure in self._list_blocks(Figure):
-            name = (
-                figure.name
-                if figure.name in self.tables
-                else figure.name.removesuffix(f": {metric.name}")
-            )
-            yield from [(name, figure.plot)] * (name in self.tables)
-        for name, table in self.tables.items():
-            if name.startswith("segments: "):
-                yield name, partial(table_charts.plot_segments, table, metric=metric)
-            elif name.startswith("error_distribution: "):
-                yield name, partial(error_charts.plot_boxes, table)
-
     @cached_property
     def charts(self) -> Mapping[str, alt.LayerChart]:
         """The Altair charts of `tables`, by name."""
-        style = ChartStyle(self._views[0].results.models, self._views[0].unit)
-        plots = dict(self._iterate_plots())
+        view = self._views[0]
+        plots = {
+            figure.name: figure.plot
+            for figure in self._list_blocks(Figure)
+            if figure.name in self.tables and figure.metric_name in (None, view.metric.name)
+        }
+        plots |= explorer.list_column_plots(view.results)
+        style = ChartStyle(view.results.models, view.unit)
         return {name: drawing.to_altair_chart(plot(style)) for name, plot in plots.items()}
 
-    def _build_script_data(self, figures: Mapping[str, Figure]) -> dict[str, Any]:
+    def _build_script_data(self, figures: Mapping[Any, Figure]) -> dict[str, Any]:
         """Return all that the page's scripts select from."""
         first, results = self._views[0], self._views[0].results
         style = ChartStyle(results.models, first.unit, is_page=True)
@@ -99,7 +92,7 @@ class Report:
         """Return the whole page."""
         first, results = self._views[0], self._views[0].results
         segment_figure = explorer.build_segment_figure(results)
-        figures = {f.name: f for f in [*self._list_blocks(Figure), segment_figure] if f}
+        figures = {f.key: f for f in [*self._list_blocks(Figure), segment_figure] if f}
         environment = jinja2.Environment(
             autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
         )
@@ -113,7 +106,7 @@ class Report:
             colors={name: drawing.get_model_color(i) for i, name in enumerate(results.models)},
             sections=self._sections,
             segment_figure=segment_figure,
-            chart_indices={name: index for index, name in enumerate(figures)},
+            chart_indices={key: index for index, key in enumerate(figures)},
             table_indices={id(table): i for i, table in enumerate(self._list_blocks(Table))},
             get_id=id,
             get_type_name=lambda block: type(block).__name__,
@@ -145,5 +138,7 @@ def render_report(
     results: ReportResults, title: str | None, unit: str | None, input_paths: Collection[Path]
 ) -> Report:
     """Return the page for `results`, which refuses to overwrite `input_paths`."""
-    tables = {name: results.row_sql.restrict_table(t) for name, t in results.leading.tables.items()}
-    return Report(title or "Model report", tables, layout.list_views(results, unit), input_paths)
+    tables = results.leading.exported_tables
+    calls = {name: x for each in results.leading.calls.values() for name, x in each.items()}
+    views = layout.list_views(results, unit)
+    return Report(title or "Model report", tables, calls, views, input_paths)

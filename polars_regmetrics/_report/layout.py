@@ -1,45 +1,61 @@
-"""Renders every view of the page, and merges the views into one list of sections."""
+"""The page's sections in order. Every view is rendered, and the views are merged."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from types import ModuleType
+from typing import NamedTuple
 
-from polars_regmetrics._report import error_sections, explanations, score_sections
-from polars_regmetrics._report.blocks import Block, Paragraph, Section
+from polars_regmetrics._report.blocks import Block, Calls, Paragraph
+from polars_regmetrics._report.calls import PageTable
 from polars_regmetrics._report.results import ReportResults
-from polars_regmetrics._report.sections import explorer
-from polars_regmetrics._report.sections.backtest import render_backtest
-from polars_regmetrics._report.sections.summary.data_notes import render_data_notes, render_warnings
-from polars_regmetrics._report.sections.summary.decision import render_decision
-from polars_regmetrics._report.sections.summary.error_size import render_error_size
-from polars_regmetrics._report.sections.summary.findings import render_findings
+from polars_regmetrics._report.sections import (
+    backtest,
+    calibration,
+    change,
+    coverage,
+    errors,
+    explorer,
+    fit,
+    models,
+    over_time,
+    splits,
+    summary,
+    worst_segments,
+)
 from polars_regmetrics._report.view import View
 
 
-def _render_summary(view: View) -> Section:
-    size: list[Block] = [
-        Paragraph(f"Size of the error: {view.model}", "subheading"),
-        render_error_size(view),
-    ]
-    lists = [render_findings(view), render_data_notes(view)]
-    return Section(
-        "summary", "Summary", [*render_decision(view), *render_warnings(view), *size, *lists]
-    )
+class Section(NamedTuple):
+    """One part of the page. Where it does not apply, it has no tables and no blocks."""
+
+    id: str
+    title: str
+    compute_tables: Callable[..., Iterable[PageTable]]
+    """It takes the `ReportInputs` and, if the section `is_by_metric`, a metric."""
+    render_blocks: Callable[[View], Sequence[Block]]
+    is_by_metric: bool = True
+    needs_rows: bool = False
 
 
-_SECTION_RENDERERS = (
-    _render_summary,
-    score_sections.render_models,
-    render_backtest,
-    score_sections.render_worst_segments,
-    explorer.render_explorer,
-    error_sections.render_errors,
-    error_sections.render_fit,
-    explanations.render_calibration,
-    score_sections.render_drift,
-    score_sections.render_splits,
-    explanations.render_change,
-    error_sections.render_coverage,
+def _build_section(id: str, title: str, module: ModuleType, **flags: bool) -> Section:
+    return Section(id, title, module.compute_tables, module.render_blocks, **flags)
+
+
+_ROW_FLAGS = frozendict(is_by_metric=False, needs_rows=True)
+SECTIONS = (
+    _build_section("summary", "Summary", summary, is_by_metric=False),
+    _build_section("models", "Models", models),
+    _build_section("backtest", "Backtest", backtest),
+    _build_section("worst-segments", "Worst segments", worst_segments),
+    _build_section("explorer", "Segment explorer", explorer),
+    _build_section("errors", "Errors", errors, **_ROW_FLAGS),
+    _build_section("fit", "Predictions against actuals", fit, **_ROW_FLAGS),
+    _build_section("calibration", "Calibration", calibration, **_ROW_FLAGS),
+    _build_section("over-time", "Over time", over_time),
+    _build_section("splits", "Train against test", splits),
+    _build_section("change", "What changed", change),
+    _build_section("coverage", "Forecast ranges", coverage, **_ROW_FLAGS),
 )
 
 
@@ -65,16 +81,18 @@ def list_views(results: ReportResults, unit: str | None) -> list[View]:
 def render_sections(views: Sequence[View]) -> list[MergedSection]:
     """Return the sections that apply in any of `views`."""
     merged = []
-    for render_section in _SECTION_RENDERERS:
-        sections = list(map(render_section, views))
-        if not any(section.blocks for section in sections):
+    for section in SECTIONS:
+        if not any(by_view := list(map(section.render_blocks, views))):
             continue
         shown_in = defaultdict[tuple[int, Block], list[int]](list)
-        for view_index, (view, section) in enumerate(zip(views, sections, strict=True)):
-            blocks = section.blocks or [Paragraph(f"This does not apply to {view.name}.", "lead")]
+        for view_index, (view, blocks) in enumerate(zip(views, by_view, strict=True)):
+            if not blocks:
+                blocks = [Paragraph(f"This does not apply to {view.name}.", "lead")]
+            elif calls := view.selected.calls.get(section.id):
+                blocks = [*blocks, Calls(tuple(calls.items()))]
             for key in enumerate(blocks):
                 shown_in[key].append(view_index)
         ordered = sorted(shown_in.items(), key=lambda item: item[0][0])
         blocks_with_views = [(block, indices) for (_, block), indices in ordered]
-        merged.append(MergedSection(sections[0].id, sections[0].title, blocks_with_views))
+        merged.append(MergedSection(section.id, section.title, blocks_with_views))
     return merged

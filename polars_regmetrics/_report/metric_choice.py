@@ -6,13 +6,13 @@ from typing import Literal
 import polars as pl
 
 from polars_regmetrics import metrics
+from polars_regmetrics._analysis.base import defaults
 from polars_regmetrics._analysis.base.context import AnalysisContext
-from polars_regmetrics._analysis.base.estimation import sparsity
 from polars_regmetrics._analysis.scoring import evaluate
 from polars_regmetrics._core.roles import PointPrediction, Roles, get_central_column
 from polars_regmetrics._core.schema import resolve_float
 from polars_regmetrics._definition.metric import Metric, MetricDefinition
-from polars_regmetrics._definition.naming import resolve_metric, resolve_metrics
+from polars_regmetrics._definition.naming import resolve_metric
 from polars_regmetrics._definition.rows import Rows
 from polars_regmetrics._engine.binning.histogram import MANTISSA_BITS, compute_coarse_bucket
 from polars_regmetrics._engine.planning.grouping import group_by_keys
@@ -44,7 +44,7 @@ _SCALE_METRICS = frozendict(
 
 @dataclass(frozen=True)
 class MetricChoice:
-    """The `leading` metric, and the `reason` for it if that is not the usual default."""
+    """The `leading` metric, and the `reason` for it if that is not the default."""
 
     leading: Metric
     reason: Literal["sparse", "scale"] | None = None
@@ -58,13 +58,15 @@ class MetricChoice:
     """Whether a relative metric is about the same for middling and for large predictions."""
 
     def is_controlled(self, metric: Metric) -> bool:
-        """Return whether segments are held against rows with a similar prediction."""
+        """Return whether segments are compared with rows with a similar prediction."""
         is_relative = metric.definition.unit == "fraction" and self.is_proportional
         return self.grows_with_size and metric.target is None and not is_relative
 
 
 def _describe_scale(context: AnalysisContext) -> dict[str, bool] | None:
     """Return the flags of `MetricChoice`, or None unless the actuals allow a relative metric."""
+    if context.roles.actual is None or not context.provider.has_rows:
+        return None
     models = list(context.roles.models.values())[:_MAX_AVERAGED_MODELS]
     first, *others = (resolve_float(context.schema, get_central_column(model)) for model in models)
     # Grouping by the actual would sort the errors too, since it contains them.
@@ -108,10 +110,12 @@ def _describe_scale(context: AnalysisContext) -> dict[str, bool] | None:
 
 def choose_metrics(context: AnalysisContext, requested: Metric | None) -> MetricChoice:
     """Return the metrics that suit the rows of `context`, led by `requested` if that is given."""
-    leading = requested or sparsity.choose_default_metric(context)
-    is_sparse = requested is None and leading is not sparsity.choose_dense_metric(context.roles)
-    has_actuals = context.roles.actual is not None and not context.roles.saved
-    flags = _describe_scale(context) if has_actuals else None
+    leading: Metric
+    leading, flags = context.run_tasks(
+        lambda: requested or defaults.choose_default_metric(context),
+        lambda: _describe_scale(context),
+    )
+    is_sparse = requested is None and leading is not defaults.choose_dense_metric(context.roles)
     relative = resolve_metric("wql" if leading.needs_forecast else "wape")
     if flags is None:
         return MetricChoice(leading, "sparse" if is_sparse else None)
@@ -128,26 +132,20 @@ def _choose_coverage(roles: Roles) -> list[Metric]:
     """Return the coverage of one central interval that every model has, if there is one."""
     if (forecasts := roles.quantile_views).keys() != roles.models.keys():
         return []
-    level = evaluate.choose_coverage_level(forecasts.values())
+    level = defaults.choose_coverage_level(forecasts.values())
     return [] if level is None else [resolve_metric(f"coverage:{level}")]
 
 
 def list_headline_metrics(roles: Roles, choice: MetricChoice) -> dict[str, Metric]:
     """Return the leading metric, followed by the others that score every model of `roles`."""
     has_points = roles.point_columns.keys() == roles.models.keys()
-    defaults = resolve_metrics(
-        evaluate.list_default_metrics(roles) if has_points or roles.saved else ()
-    )
-    relative = [choice.relative] if choice.relative else []
-    by_name: dict[str, Metric] = {}
-    for metric in [
-        choice.leading,
-        *defaults.values(),
-        *([] if roles.saved else _choose_coverage(roles)),
-        *relative,
-    ]:
-        if metric is choice.leading or all(map(metric.can_score, roles.models.values())):
-            by_name.setdefault(metric.name, metric)
+    has_defaults = has_points or roles.default_metrics is not None
+    others = [*defaults.list_default_metrics(roles).values()] if has_defaults else []
+    others += _choose_coverage(roles) if roles.default_metrics is None else []
+    others += [choice.relative] if choice.relative else []
+    by_name = {choice.leading.name: choice.leading}
+    for metric in (each for each in others if all(map(each.can_score, roles.models.values()))):
+        by_name.setdefault(metric.name, metric)
     return by_name
 
 

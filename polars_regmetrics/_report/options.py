@@ -13,17 +13,14 @@ _MIN_SEARCHED_ROWS = 30
 
 @dataclass(frozen=True)
 class ReportOptions:
-    """The arguments of `Audit.report`, or of a single chart."""
+    """The arguments of `Audit.report`."""
 
     metric: Metric | None
-    segments: Columns = ()
-    baseline: str | None = None
-    split: Column | None = None
-    reference: object = "train"
-    min_rows: int = 10
-    has_time_section: bool = False
-    is_page: bool = False
-    """A page has several metrics and a limited number of models. A chart has one and all."""
+    segments: Columns
+    baseline: str | None
+    split: Column | None
+    reference: object
+    min_rows: int
 
     @property
     def min_searched_rows(self) -> int:

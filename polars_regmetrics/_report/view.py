@@ -3,15 +3,17 @@
 import datetime as dt
 import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import polars as pl
 
+from polars_regmetrics._charts.drawing import list_models
 from polars_regmetrics._charts.formatting import format_metric_value, get_metric_title
 from polars_regmetrics._definition.metric import Metric
-from polars_regmetrics._report.blocks import Cell
+from polars_regmetrics._report.blocks import Cell, Figure, FigureSpec
 from polars_regmetrics._report.results import MetricResults, ReportResults
 
 type Row = Mapping[str, Any]
@@ -41,7 +43,7 @@ def quote_name(value: object) -> str:
 
 def format_count(count: int, noun: str = "row") -> str:
     """Return `count` with the singular or the plural of `noun`."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def join_names(names: Sequence[str], conjunction: str = "and") -> str:
@@ -122,12 +124,12 @@ class View:
 
     @property
     def is_controlled(self) -> bool:
-        """Whether the worst segments are held against rows with a similar prediction."""
+        """Whether the worst segments are compared with rows with a similar prediction."""
         return "worst_segments" in self.tables and self.results.choice.is_controlled(self.metric)
 
     @property
     def elsewhere(self) -> str:
-        """The rows that the worst segments are held against, for a sentence."""
+        """The rows that the worst segments are compared with, for a sentence."""
         return "on other rows of that size" if self.is_controlled else "elsewhere"
 
     def filter_table(self, name: str) -> pl.DataFrame:
@@ -138,6 +140,14 @@ class View:
     def get_row(self, name: str) -> Row:
         """Return the first row of `filter_table`, or an empty one."""
         return next(self.filter_table(name).iter_rows(named=True), {})
+
+    def build_figures(self, specs: Mapping[str, FigureSpec]) -> Iterator[Figure]:
+        """Yield the figure of each table in `specs` that exists and shows the selected model."""
+        for name in (name for name in specs if name in self.tables):
+            (plot, title, caption, is_shared), table = specs[name], self.tables[name]
+            legend = tuple(list_models(table)) if is_shared else ()
+            if legend or self.model in table["predicted"]:
+                yield Figure(name, title, caption, partial(plot, table), legend)
 
     def sort_segments(self) -> pl.DataFrame:
         """Return the selected model's rows of the explorer, the worst first."""
@@ -210,7 +220,9 @@ def build_verdict_column(table: pl.DataFrame, metric: Metric) -> tuple[str, tupl
         if low <= 0 <= high:
             return ""
         if metric.target is not None:
-            return f"not shown to be nearer to {100 * metric.target:g}{'%' * bool(metric.target)}"
+            return (
+                f"not shown to be nearer to {100 * metric.target:g}{'%' if metric.target else ''}"
+            )
         return f"after allowing for {format_count(table['verdict'].count(), 'comparison')}"
 
     rows = table["verdict", "diff_lo", "diff_hi"].iter_rows()

@@ -7,11 +7,11 @@ effect on that. The pieces then add up to the window, so every variance estimato
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 lazy import numpy as np
 
-from polars_regmetrics._analysis.base.context import AnalysisContext
 from polars_regmetrics._core.arrays import Array, ignore_float_errors
 from polars_regmetrics._core.columns import to_expr
 from polars_regmetrics._core.roles import HORIZON
@@ -28,28 +28,29 @@ from polars_regmetrics._engine.planning.planned_rows import PlannedMetric
 from polars_regmetrics._engine.planning.specs import ROW_COUNT, Sum
 from polars_regmetrics._engine.state.aggregate_state import GROUP_INDEX, AggregateState
 from polars_regmetrics._engine.state.merge import join_new_columns, merge_tables
+lazy from polars_regmetrics._analysis.base.context import AnalysisContext
 lazy from polars_regmetrics._analysis.base.estimation.linearization import linearize_metrics
-lazy from polars_regmetrics._inference.formula import evaluate_formula
-
-_STEP = 1e-5
+lazy from polars_regmetrics._inference.formula import compute_gradient, evaluate_formula
 
 
-def compute_aggregates(
-    context: AnalysisContext, request: AggregateRequest, base: AggregateState | None = None
+def aggregate_windows(
+    context: AnalysisContext, request: AggregateRequest, base: AggregateState | None
 ) -> AggregateState:
-    """Return `AggregateProvider.get_aggregates` of a `request` that may have sums over windows."""
-    if not context.roles.backtest.series:
-        return context.provider.get_aggregates(request, base)
+    """Return the aggregates of a `request` that has sums over windows."""
     row_specs = (ROW_COUNT, *(spec for spec in request.specs if not list_window_terms(spec)))
-    state = context.provider.get_aggregates(replace(request, specs=row_specs), base)
     sums = [s for s in dict.fromkeys(request.specs) if isinstance(s, Sum) and list_window_terms(s)]
     counts = [spec for spec in sums if list_window_terms(spec)[0].role == "has_series"]
-    backtest, key_names = context.roles.backtest, state.key_names
+    sums, backtest = [spec for spec in sums if spec not in counts], context.roles.backtest
+    by_row, by_series, by_unit = context.run_tasks(
+        partial(context.provider.get_aggregates, replace(request, specs=row_specs), base),
+        partial(_sum_windows, context, replace(request, unit_keys=()), backtest.series, counts),
+        partial(_sum_windows, context, request, backtest.window_names, sums),
+    )
+    state: AggregateState = by_row
+    key_names = state.key_names
     if counts:
-        table = _sum_windows(context, replace(request, unit_keys=()), backtest.series, counts)
-        state = replace(state, table=join_new_columns(state.table, table, key_names))
-    if sums := [spec for spec in sums if spec not in counts]:
-        by_unit = _sum_windows(context, request, backtest.window_names, sums)
+        state = replace(state, table=join_new_columns(state.table, by_series, key_names))
+    if sums:
         by_group = merge_tables([by_unit], key_names, [spec.key for spec in sums])
         state = replace(state, table=join_new_columns(state.table, by_group, key_names))
         if state.unit_table is not None:
@@ -61,7 +62,7 @@ def compute_aggregates(
 def pool_single_steps(context: AnalysisContext, grouping: Grouping) -> AnalysisContext:
     """Return the context with pooled rows if a key is a time or horizon that no window repeats.
 
-    `compute_aggregates` pools such groups too, but only after it has computed every window.
+    `aggregate_windows` pools such groups too, but only after it has computed every window.
     """
     roles = context.roles
     if not (roles.backtest.averages_series and isinstance(grouping, GroupKeys)):
@@ -79,6 +80,8 @@ def _sum_windows(
     context: AnalysisContext, request: AggregateRequest, names: Sequence[str], sums: Sequence[Sum]
 ) -> pl.DataFrame:
     """Return `sums` by the groups and units of `request`, over the windows keyed by `names`."""
+    if not sums:
+        return pl.DataFrame()
     terms, grouping = {term for spec in sums for term in list_window_terms(spec)}, request.grouping
     groupings = grouping.split_sets() if isinstance(grouping, GroupingSets) else [grouping]
     products = {
@@ -86,8 +89,12 @@ def _sum_windows(
         for spec in sums
     }
     keys = [*grouping.key_names, *(key.name for key in request.unit_keys)]
-    pieces = (_compute_pieces(context, each, request.unit_keys, names, terms) for each in groupings)
-    return pl.concat(merge_tables([p.select(*keys, **products)], keys, products) for p in pieces)
+
+    def sum_pieces(grouping: GroupKeys) -> pl.DataFrame:
+        pieces = _compute_pieces(context, grouping, request.unit_keys, names, terms)
+        return merge_tables([pieces.select(*keys, **products)], keys, products)
+
+    return pl.concat(context.map_tasks(sum_pieces, groupings))
 
 
 def _list_pieces(state: AggregateState) -> tuple[pl.DataFrame, Array]:
@@ -120,12 +127,11 @@ def _linearize_metric(
     formula, weight_key = planned.formula, planned.total_weight.key
     totals = {key: state.arrays[key][groups] for key in {weight_key, *formula.meta.root_names()}}
     shares = pieces[weight_key].to_numpy() / totals[weight_key]
-    steps = {spec.key: _STEP * pieces[spec.key].to_numpy() / shares for spec in planned.sums}
-    upper, lower = (
-        evaluate_formula(formula, totals | {key: totals[key] + sign * steps[key] for key in steps})
-        for sign in (1, -1)
+    changes = {spec.key: pieces[spec.key].to_numpy() / shares for spec in planned.sums}
+    gradient = compute_gradient(formula, totals, changes)
+    effects = np.nan_to_num(
+        sum(gradient[key] * changes[key] for key in changes), posinf=0, neginf=0
     )
-    effects = np.nan_to_num((upper - lower) / (2 * _STEP), posinf=0, neginf=0)
     return np.asarray(values + effects - np.bincount(groups, effects * shares)[groups])
 
 

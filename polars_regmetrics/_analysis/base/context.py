@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import polars as pl
@@ -18,14 +18,23 @@ from polars_regmetrics._core.schema import (
     resolve_float,
 )
 from polars_regmetrics._definition.metric import Metric
+from polars_regmetrics._engine.binning import sql
+from polars_regmetrics._engine.binning.profile import ColumnProfile
 from polars_regmetrics._engine.binning.time_profile import TimeProfile
-from polars_regmetrics._engine.planning.averaging import plan_average, plan_series_count
+from polars_regmetrics._engine.planning.averaging import (
+    list_window_terms,
+    plan_average,
+    plan_series_count,
+)
 from polars_regmetrics._engine.planning.builder import SpecBuilder
 from polars_regmetrics._engine.planning.grouping import GroupKeys, group_by_columns
 from polars_regmetrics._engine.planning.plan import AggregateRequest
 from polars_regmetrics._engine.planning.planned_rows import PlannedMetric
+from polars_regmetrics._engine.planning.row_expr import compute_key
 from polars_regmetrics._engine.planning.specs import Sum
-from polars_regmetrics._engine.state.provider import AggregateProvider
+from polars_regmetrics._engine.state.aggregate_state import AggregateState
+from polars_regmetrics._engine.state.provider import AggregateProvider, RowProvider
+lazy from polars_regmetrics._analysis.base import averaging
 
 SERIES_COUNT = "n_series"
 
@@ -42,6 +51,10 @@ class AnalysisContext:
 
     provider: AggregateProvider
     roles: Roles
+    row_conditions: tuple[str, ...] = ()
+    """The SQL that selects these rows from the user's table."""
+    ignored_names: frozenset[str] = frozenset()
+    """Columns that had a role in a context that this one came from, and so are no features."""
     _memo: dict[str, Any] = field(default_factory=dict)
     """What was learned about the rows. Contexts of the same rows share it."""
 
@@ -86,20 +99,48 @@ class AnalysisContext:
 
     def get_memoized[T](self, key: str, compute: Callable[[], T]) -> T:
         """Return the result of `compute`, which runs once for these rows and each `key`."""
-        if key not in self._memo:
-            self._memo[key] = compute()
+        with self.provider.scheduler.hold_lock((id(self._memo), key)):
+            if key not in self._memo:
+                self._memo[key] = compute()
         result: T = self._memo[key]
         return result
 
     def get_time_profiles(self) -> list[TimeProfile]:
         """Return the profile of the named time column, or of each date column that varies."""
+        get_profile = partial(self.provider.get_time_profile, roles=self.roles)
         profiles = self.get_memoized(
-            "time",
-            lambda: [self.provider.get_time_profile(c, self.roles) for c in self.time_candidates],
+            "time", partial(self.map_tasks, get_profile, self.time_candidates)
         )
         return [
             p for p in profiles if self.roles.time is not None or p.tick_range[0] < p.tick_range[1]
         ]
+
+    def get_numeric_profile(self, column: Column) -> ColumnProfile:
+        """Return the distribution of the numeric `column`."""
+        values = resolve_float(self.schema, column)
+        return self.get_memoized(
+            compute_key("profile", values), partial(self.provider.get_numeric_profile, values)
+        )
+
+    def get_aggregates(
+        self, request: AggregateRequest, base: AggregateState | None = None
+    ) -> AggregateState:
+        """Compute `request`, which may have sums over windows. The result extends `base`."""
+        if self.roles.backtest.series and any(map(list_window_terms, request.specs)):
+            return averaging.aggregate_windows(self, request, base)
+        return self.provider.get_aggregates(request, base)
+
+    def map_tasks[T, R](self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """Return `function` of each of `items`. Their requests may share passes over the rows."""
+        return self.provider.scheduler.map_tasks(function, items)
+
+    def run_tasks(self, *tasks: Callable[[], Any]) -> list[Any]:
+        """Return the result of each of `tasks`, as `map_tasks` does."""
+        return self.provider.scheduler.run_tasks(*tasks)
+
+    def restrict_segments(self, table: pl.DataFrame) -> pl.DataFrame:
+        """Return `table` with `row_conditions` appended to its column `where`."""
+        return sql.restrict_segments(table, self.row_conditions)
 
     def with_provider(self, provider: AggregateProvider) -> AnalysisContext:
         """Return the context on another `provider` of the same rows."""
@@ -108,6 +149,11 @@ class AnalysisContext:
     def with_models(self, models: Mapping[str, Model]) -> AnalysisContext:
         """Return the context of other `models` on the same rows."""
         return replace(self, roles=self.roles.with_models(models))
+
+    def select_models(self, models: Mapping[str, Model]) -> AnalysisContext:
+        """Return `with_models`, in which the other models' columns are still no features."""
+        ignored_names = self.ignored_names | self.roles.unsegmented_names
+        return replace(self.with_models(models), ignored_names=ignored_names)
 
     def with_point_models(self) -> AnalysisContext:
         """Return the context of each model's point prediction."""
@@ -121,10 +167,9 @@ class AnalysisContext:
             factor = resolve_float(self.schema, self.roles.weight) * factor
         return replace(self, roles=replace(self.roles, weight=factor))
 
-    def require_rows(self, subject: str) -> None:
-        """Raise InputError on saved states, which `subject` cannot use."""
-        if self.roles.saved:
-            raise self.roles.saved.build_error(f"{subject} needs the rows, which are")
+    def require_rows(self, subject: str) -> RowProvider:
+        """Return access to single rows, or raise InputError that `subject` needs them."""
+        return self.provider.open_rows(subject)
 
     def require_actual(self, subject: str) -> None:
         """Raise InputError in an audit of errors, which `subject` cannot use."""
@@ -136,7 +181,7 @@ class AnalysisContext:
 
     def filter_rows(self, condition: pl.Expr) -> AnalysisContext:
         """Return the context of the rows on which `condition` is true."""
-        return AnalysisContext(self.provider.filter_rows(condition), self.roles)
+        return replace(self, provider=self.provider.filter_rows(condition), _memo={})
 
     def list_scorable_models(self, metric: Metric) -> dict[str, Model]:
         """Return the models of a type that `metric` takes or, if there is none, all."""

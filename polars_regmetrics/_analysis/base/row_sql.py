@@ -1,15 +1,20 @@
-"""The rows that a report uses, as SQL, so that a segment's condition gives exactly its rows."""
+"""The complete rows as SQL, so that a segment's condition gives exactly its rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 
 import polars as pl
 
 from polars_regmetrics._analysis.base import row_selection
-from polars_regmetrics._core.columns import Column
+from polars_regmetrics._analysis.base.context import AnalysisContext
+from polars_regmetrics._core.columns import Column, to_expr
 from polars_regmetrics._core.schema import resolve_column
-from polars_regmetrics._engine.binning.sql import format_identifier, format_literal
-from polars_regmetrics._report.options import ReportOptions
+from polars_regmetrics._engine.binning.sql import (
+    format_identifier,
+    format_literal,
+    restrict_segments,
+)
 
 _PRESENT = "{} IS NOT NULL"
 _FINITE = "ABS({}) < " + format_literal(float("inf"))
@@ -25,10 +30,7 @@ class RowSql:
 
     def restrict_table(self, table: pl.DataFrame) -> pl.DataFrame:
         """Return `table` with the conditions appended to its `where`, if it has one."""
-        if "where" not in table.columns:
-            return table
-        parts = [pl.col("where"), *map(pl.lit, self.conditions)]
-        return table.with_columns(pl.concat_str(parts, separator=" AND "))
+        return restrict_segments(table, self.conditions)
 
 
 def _format_other_splits(name: str, dtype: pl.DataType, reference: object) -> str:
@@ -51,14 +53,14 @@ def _iterate_templates(rows: row_selection.RowSelection) -> Iterator[tuple[Colum
         yield from ((roles.actual, _FINITE), (roles.weight, _FINITE))
     for name in rows.skipping_models:
         counts = rows.counts.skipped_by_model[name]
-        for template in [_PRESENT] * bool(counts[0]) + [_FINITE] * bool(counts[1]):
+        for template in compress([_PRESENT, _FINITE], counts):
             yield from ((column, template) for column in roles.models[name].required_columns)
 
 
-def build_row_sql(rows: row_selection.RowSelection, options: ReportOptions) -> RowSql:
+def build_row_sql(rows: row_selection.RowSelection) -> RowSql:
     """Return the conditions for the rows that `rows` selects, without the reference rows."""
-    conditions, expression_names = [], []
-    for column, template in [(options.split, None), *_iterate_templates(rows)]:
+    conditions, expression_names = [*rows.context.row_conditions], []
+    for column, template in [(rows.split, None), *_iterate_templates(rows)]:
         if column is None:
             continue
         name, dtype = resolve_column(rows.context.schema, column)
@@ -67,9 +69,21 @@ def build_row_sql(rows: row_selection.RowSelection, options: ReportOptions) -> R
         if not (isinstance(column, str) or column.meta.is_column()):
             expression_names.append(name)
         elif template is None:
-            conditions.append(
-                _format_other_splits(format_identifier(name), dtype, options.reference)
-            )
+            conditions.append(_format_other_splits(format_identifier(name), dtype, rows.reference))
         elif template != _FINITE or dtype.is_float():
             conditions.append(template.format(format_identifier(name)))
     return RowSql(tuple(dict.fromkeys(conditions)), tuple(dict.fromkeys(expression_names)))
+
+
+def select_complete_rows(
+    split: Column | None, reference: object, context: AnalysisContext
+) -> AnalysisContext:
+    """See `Audit.select_complete_rows`."""
+    rows = row_selection.RowSelection(context, split, reference)
+    split_names = () if split is None else to_expr(split).meta.root_names()
+    context = rows.filter_context()
+    return replace(
+        context,
+        row_conditions=build_row_sql(rows).conditions,
+        ignored_names=context.ignored_names.union(split_names),
+    )

@@ -1,44 +1,43 @@
 """Why a metric moved between two splits, by the one segment column that explains most."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import polars as pl
 
+from polars_regmetrics._analysis.base import splits
 from polars_regmetrics._analysis.base.context import AnalysisContext
-from polars_regmetrics._analysis.explaining import decompose_change
-from polars_regmetrics._analysis.scoring import split_gap
+from polars_regmetrics._analysis.explaining.decompose_change import compute_effects
 from polars_regmetrics._analysis.scoring.evaluate import evaluate_groups
-from polars_regmetrics._core.columns import to_expr
+from polars_regmetrics._core.columns import Column, to_expr
 from polars_regmetrics._core.schema import resolve_column
 from polars_regmetrics._definition.metric import Metric
 from polars_regmetrics._engine.binning.bins import Binning, build_binning
 from polars_regmetrics._engine.binning.profile import ColumnProfile
 from polars_regmetrics._engine.planning.grouping import group_by_keys
-from polars_regmetrics._report.options import CONFIDENCE_LEVEL, ReportOptions
 
 _MAX_GROUP_COUNT = 200
 _MIN_MIX_SHARE = 0.2
 
 
-class ChangeTables:
+class BinnedChange:
     """The effects by one of `profiles`, which is chosen for the `leading` metric."""
 
     def __init__(
         self,
         context: AnalysisContext,
-        options: ReportOptions,
+        split: Column,
+        reference: object,
         profiles: Sequence[ColumnProfile],
         leading: Metric,
+        min_rows: int,
     ) -> None:
-        assert options.split is not None
-        self._context, self._options = context.with_pooled_rows(), options
-        self._split, dtype = (
-            to_expr(options.split),
-            resolve_column(context.schema, options.split)[1],
-        )
-        self._in_reference = split_gap.is_reference(pl.col("split"), dtype, options.reference)
-        binnings = [build_binning(p, min_label_rows=options.min_rows) for p in profiles]
-        described = [self._describe_binning(binning, leading) for binning in binnings]
+        self._context, self._min_rows = context.with_pooled_rows(), min_rows
+        self._split, self._reference = to_expr(split), reference
+        dtype = resolve_column(context.schema, split)[1]
+        self._in_reference = splits.is_reference(pl.col("split"), dtype, reference)
+        binnings = [build_binning(profile, min_label_rows=min_rows) for profile in profiles]
+        described = context.map_tasks(lambda x: self._describe_binning(x, leading), binnings)
         _, self._binning, self._hidden_splits = max(described, key=lambda each: each[0])
 
     def _describe_binning(
@@ -52,7 +51,7 @@ class ChangeTables:
             {"value": metric},
             None,
         ).filter(pl.col("n") > 0)
-        n, value, min_rows = pl.col("n"), pl.col("value").fill_nan(None), self._options.min_rows
+        n, value, min_rows = pl.col("n"), pl.col("value").fill_nan(None), self._min_rows
         named = [code for code, each in enumerate(binning.bins) if each.where]
         sizes = (
             cells.filter(pl.col("code").is_in(named)).group_by("code").agg(n.min(), total=n.sum())
@@ -75,24 +74,23 @@ class ChangeTables:
         pooled = binning.select_bins(codes, is_in_memory=self._context.provider.is_in_memory)
         return score, pooled, pools.filter(n < min_rows)["split"]
 
-    def compute_effects(self, metric: Metric) -> pl.DataFrame:
+    def compute_effects(self, metric: Metric, ci: float) -> pl.DataFrame:
         """Return `decompose_change` for each model's split that moved most, with its totals.
 
         The groups are in `column` and `segment`. A pool under `min_rows` rows is omitted.
         """
-        context, options, binning = self._context, self._options, self._binning
-        assert options.split is not None
-        grouping = group_by_keys(split=self._split, code=binning.code)
-        effects = decompose_change.compute_effects(
-            context, options.split, options.reference, grouping, metric, CONFIDENCE_LEVEL
-        )[0]
-        overall = evaluate_groups(context, group_by_keys(split=self._split), {"v": metric}, None)
+        context, split, binning = self._context, self._split, self._binning
+        grouping = group_by_keys(split=split, code=binning.code)
+        (effects, _), overall = context.run_tasks(
+            partial(compute_effects, context, split, self._reference, grouping, metric, ci),
+            partial(evaluate_groups, context, group_by_keys(split=split), {"v": metric}, None),
+        )
         reference = pl.col("v").filter(self._in_reference).first().over("predicted")
         overall = (
             overall.select(
                 "predicted", "split", "n", overall_value="v", overall_reference_value=reference
             )
-            .filter(~self._in_reference, pl.col("n") >= options.min_rows)
+            .filter(~self._in_reference, pl.col("n") >= self._min_rows)
             .drop("n")
             .sort(
                 (pl.col("overall_value") - pl.col("overall_reference_value")).abs(),
@@ -102,7 +100,7 @@ class ChangeTables:
             .unique("predicted", keep="last")
         )
         labels = [each.label.removeprefix("= ") if each.where else "other" for each in binning.bins]
-        table = effects.join(
+        table: pl.DataFrame = effects.join(
             overall, ["predicted", "split"], nulls_equal=True, maintain_order="left"
         )
         table = table.with_columns(

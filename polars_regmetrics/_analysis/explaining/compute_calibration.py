@@ -55,15 +55,14 @@ def compute_calibration(
     context.require_actual("compute_calibration")
     context = context.with_point_models().with_pooled_rows()
     check_baseline(context, metrics.mae(), baseline)
-    columns = [*_RESULT_COLUMNS, *["mean_baseline"] * (baseline is not None)]
+    columns = _RESULT_COLUMNS if baseline is None else (*_RESULT_COLUMNS, "mean_baseline")
     keys = resolve_keys(context.schema, by, columns)
     reads_time = ci is not None and context.uses_time_dependence
     context = context.cache_inputs([], keys.grouping.input_expressions, reads_time=reads_time)
-    tables = [
-        _compute_bins(context, name, baseline, keys.grouping, int(bin_count), ci)
-        for name in context.roles.models
-        if name != baseline
-    ]
+    tables = context.map_tasks(
+        lambda name: _compute_bins(context, name, baseline, keys.grouping, int(bin_count), ci),
+        (name for name in context.roles.models if name != baseline),
+    )
     table, key_names = pl.concat(tables), keys.grouping.key_names
     table = table.sort(key_names, nulls_last=True, maintain_order=True) if key_names else table
     return keys.rename_keys(table.select(*key_names, *columns))
@@ -119,7 +118,7 @@ def _compute_bins(
         build_order_statistic(wrap_input(value), actual.total_weight.term, level / bin_count)
         for level in range(bin_count + 1)
     ]
-    state = context.provider.get_aggregates(
+    state = context.get_aggregates(
         AggregateRequest((*context.builder.weight_checks, *statistics), grouping)
     )
     quantiles = state.table.select(spec.key for spec in statistics).cast(pl.Float64).to_numpy()
@@ -149,7 +148,7 @@ def _evaluate_bins(
     """Return the aggregates of `actual` and `others`, with the interval of `actual`."""
     specs = tuple(spec for planned in (actual, *others) for spec in planned.specs)
     if ci is None:
-        table = context.provider.get_aggregates(AggregateRequest(specs, grouping)).table
+        table = context.get_aggregates(AggregateRequest(specs, grouping)).table
         bounds = (np.full(table.height, np.nan),) * 2
     else:
         context, dependence = sampling.prepare_inference(context, [], grouping)

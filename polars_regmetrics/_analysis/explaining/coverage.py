@@ -1,22 +1,19 @@
-"""Calibration of point predictions and of quantile forecasts."""
+"""How often the actuals fall below the quantiles of forecasts, and inside their intervals."""
 
 import polars as pl
 
 from polars_regmetrics import metrics
 from polars_regmetrics._analysis.base.context import AnalysisContext
-from polars_regmetrics._analysis.explaining.distribution import (
-    DistributionTables,
+from polars_regmetrics._analysis.scoring.evaluate import (
+    INTERVAL_SUFFIXES,
     combine_model_tables,
+    evaluate_groups,
 )
-from polars_regmetrics._analysis.scoring.evaluate import INTERVAL_SUFFIXES, evaluate_groups
 from polars_regmetrics._core.errors import InputError
-from polars_regmetrics._core.schema import resolve_float
 from polars_regmetrics._definition.metric import MetricDefinition
 from polars_regmetrics._definition.rows import Rows
-from polars_regmetrics._engine.binning.edges import choose_edges
-from polars_regmetrics._engine.planning.grouping import GroupKeys, group_by_keys
+from polars_regmetrics._engine.planning.grouping import GroupKeys
 
-_MIN_BIN_ROWS = 10
 _COVERAGE_SCHEMA = pl.Schema(
     {"kind": pl.String()}
     | dict.fromkeys(
@@ -29,32 +26,7 @@ def _compute_share_below(rows: Rows, level: float) -> pl.Expr:
     return rows.mean(rows.actual <= rows.forecast(level))
 
 
-_BIN_METRICS = frozendict(
-    prediction=metrics.mean_predicted(),
-    bias=metrics.bias(),
-)
 _SHARE_BELOW = MetricDefinition(_compute_share_below, bounds=(0, 1))
-
-
-def compute_bias_by_prediction(
-    distribution: DistributionTables, min_rows: int, ci: float
-) -> pl.DataFrame:
-    """Return the mean prediction and the bias, with its interval, in bins of the prediction."""
-    context = distribution.context.with_pooled_rows()
-
-    def build_table(name: str) -> pl.DataFrame:
-        histogram = distribution.prediction_histograms[name]
-        edges = choose_edges(histogram.values, histogram.weights)
-        edges = edges[
-            :: 1 + len(edges) * 2 * max(min_rows, _MIN_BIN_ROWS) // distribution.row_count
-        ]
-        prediction = resolve_float(context.schema, context.roles.point_columns[name])
-        key = prediction.bin_intervals(pl.Series(edges, dtype=pl.Float64), labels=False)
-        model_context = context.with_models({name: context.roles.models[name]})
-        table = evaluate_groups(model_context, group_by_keys(bin=key), _BIN_METRICS, ci)
-        return table.filter(pl.col("n") >= min_rows).select("n", "prediction", "^bias.*$")
-
-    return combine_model_tables(context.roles.models, build_table)
 
 
 def compute_coverage(context: AnalysisContext, ci: float) -> pl.DataFrame:
@@ -62,6 +34,7 @@ def compute_coverage(context: AnalysisContext, ci: float) -> pl.DataFrame:
 
     An interval's `p_value` tests that its coverage equals its level.
     """
+    context.require_rows("The coverage of each quantile")
     if not (forecasts := context.roles.quantile_views):
         raise InputError(
             "This chart needs a quantile forecast among the models: prm.quantiles or prm.samples."
@@ -89,4 +62,4 @@ def compute_coverage(context: AnalysisContext, ci: float) -> pl.DataFrame:
         ]
         return pl.DataFrame(rows, _COVERAGE_SCHEMA, orient="row")
 
-    return combine_model_tables(forecasts, build_table)
+    return combine_model_tables(context, forecasts, build_table)

@@ -5,13 +5,14 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from polars_regmetrics._analysis.base import splits
 from polars_regmetrics._analysis.base.context import AnalysisContext, resolve_keys
-from polars_regmetrics._analysis.base.estimation import sampling
-from polars_regmetrics._analysis.base.estimation.intervals import check_confidence_level
-from polars_regmetrics._analysis.base.estimation.sparsity import (
+from polars_regmetrics._analysis.base.defaults import (
     choose_default_metric,
     choose_dense_metric,
 )
+from polars_regmetrics._analysis.base.estimation import sampling
+from polars_regmetrics._analysis.base.estimation.intervals import check_confidence_level
 from polars_regmetrics._analysis.scoring import split_gap
 from polars_regmetrics._core.arrays import Array, build_nullable_series, ignore_float_errors
 from polars_regmetrics._core.columns import Column, Columns, list_columns, to_expr
@@ -21,7 +22,7 @@ from polars_regmetrics._definition.metric import Metric
 from polars_regmetrics._engine.planning.grouping import GroupKeys
 from polars_regmetrics._engine.planning.plan import AggregateRequest
 from polars_regmetrics._engine.planning.planned_rows import PlannedMetric
-from polars_regmetrics._engine.planning.specs import Moment, Sum
+from polars_regmetrics._engine.planning.specs import Moment
 from polars_regmetrics._engine.state.aggregate_state import AggregateState
 from polars_regmetrics._engine.state.merge import join_new_columns
 from polars_regmetrics._inference import testing
@@ -39,13 +40,8 @@ def is_decomposable(context: AnalysisContext, metric: Metric) -> bool:
     """Return whether `metric` is a function of weighted means, which a mix of groups averages."""
     if metric.kind != "sums":
         return False
-    planned = context.plan_metric(metric, next(iter(context.list_scorable_models(metric).values())))
-    keys = sorted(set(planned.formula.meta.root_names()))
-    counts = {s.key for s in planned.specs if isinstance(s, Sum) and not s.term.factors}
-    # A total doubles with the sample. The sums here are arbitrary, but of a positive variance.
-    sums = {k: np.array([1e3, 2e3]) * (50 if k in counts else 1 + i) for i, k in enumerate(keys)}
-    value, doubled = evaluate_formula(planned.formula, sums)
-    return not (value and np.isclose(doubled, 2 * value, atol=0))
+    model = next(iter(context.list_scorable_models(metric).values()))
+    return not sampling.is_total(context.plan_metric(metric, model))
 
 
 def decompose_change(
@@ -97,10 +93,10 @@ def compute_effects(
     specs = tuple(spec for planned in by_name.values() for spec in planned.specs)
     if any(isinstance(spec, Moment) for spec in specs):
         request = AggregateRequest(specs, grouping, needs_shared_shifts=True)
-        cells = context.provider.get_aggregates(request).table
+        cells = context.get_aggregates(request).table
     cells = cells.with_columns(pl.lit(0).alias(_CONSTANT))
     split_name, dtype = resolve_column(context.schema, split)
-    in_reference = split_gap.is_reference(pl.col(split_key), dtype, reference)
+    in_reference = splits.is_reference(pl.col(split_key), dtype, reference)
     reference_cells, tables = cells.filter(in_reference), []
     others = cells.filter(~in_reference).partition_by(split_key, maintain_order=True)
     for name, planned in by_name.items():

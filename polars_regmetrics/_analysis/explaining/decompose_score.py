@@ -54,7 +54,7 @@ def decompose_score(context: AnalysisContext, metric: Metric, by: Columns) -> pl
     context = context.with_pooled_rows().cache_inputs([], list_columns(by), reads_time=False)
     by_name = {name: context.plan_metric(metric, m) for name, m in context.roles.models.items()}
     specs = tuple(spec for planned in by_name.values() for spec in planned.specs)
-    state, tables = context.provider.get_aggregates(AggregateRequest(specs, keys.grouping)), []
+    state, tables = context.get_aggregates(AggregateRequest(specs, keys.grouping)), []
     for name, planned in by_name.items():
         table = state.table.select(*state.key_names, score=planned.formula)
         table = table.hstack(_compute_parts(context, planned, state, keys.grouping))
@@ -88,7 +88,7 @@ def _read_sorted_rows(
     is_used = is_valid_row(columns.values(), weight)
     columns |= {} if weight is None else {"w": weight}
     columns |= {GROUP_INDEX: state.build_group_index(grouping)} if state.key_names else {}
-    frame = context.provider.get_rows(columns, is_used)
+    frame = context.require_rows("decompose_score").get_rows(columns, is_used)
     if not np.isfinite(frame.sum().row(0)).all():
         is_finite = pl.all_horizontal(pl.all().is_finite()).all()
         frame = frame.filter(is_finite.over(GROUP_INDEX) if state.key_names else is_finite)
@@ -192,22 +192,20 @@ def _compute_parts(
 
 def estimate_mse_parts(context: AnalysisContext) -> pl.DataFrame:
     """Return `decompose_score` of the MSE in bounded memory, with near predictions as ties."""
-    context, tables = context.with_pooled_rows(), []
-    for name, point in context.roles.point_columns.items():
-        own, prediction = (
-            context.with_models({name: PointPrediction(point)}),
-            resolve_float(context.schema, point),
-        )
-        bucket = compute_adaptive_bucket(
-            prediction, context.provider.get_sample([prediction]).to_series()
-        )
-        cells = evaluate_groups(own, group_by_keys(bucket=bucket), _BUCKET_METRICS, None)
-        cells = cells.filter(pl.col("n") > 0)
+    context, points = context.with_pooled_rows(), context.roles.point_columns
+
+    def estimate_parts(name: str) -> tuple[object, ...]:
+        own = context.with_models({name: PointPrediction(points[name])})
+        prediction = resolve_float(context.schema, points[name])
+        sample = context.provider.get_sample([prediction]).to_series()
+        grouping = group_by_keys(bucket=compute_adaptive_bucket(prediction, sample))
+        cells = evaluate_groups(own, grouping, _BUCKET_METRICS, None).filter(pl.col("n") > 0)
         mean, variance, score, weights = cells[list(_BUCKET_METRICS)].to_numpy().T
         center = np.average(mean, weights=weights)
         fit, block_weights = isotonic.fit_means(mean, weights, np.ones(len(mean), bool))
         discrimination = np.average((fit - center) ** 2, weights=block_weights)
         score, uncertainty = np.average([score, variance + (mean - center) ** 2], 1, weights)
         miscalibration = max(score - uncertainty + discrimination, 0.0)
-        tables.append((name, "mse", score, miscalibration, discrimination, uncertainty))
-    return pl.DataFrame(tables, _RESULT_COLUMNS, orient="row")
+        return name, "mse", score, miscalibration, discrimination, uncertainty
+
+    return pl.DataFrame(context.map_tasks(estimate_parts, points), _RESULT_COLUMNS, orient="row")

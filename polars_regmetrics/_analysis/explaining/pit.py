@@ -6,8 +6,7 @@ import numpy as np
 import polars as pl
 
 from polars_regmetrics._analysis.base.context import AnalysisContext
-from polars_regmetrics._analysis.explaining.distribution import combine_model_tables
-from polars_regmetrics._analysis.scoring.evaluate import evaluate_groups
+from polars_regmetrics._analysis.scoring.evaluate import combine_model_tables, evaluate_groups
 from polars_regmetrics._core.errors import InputError
 from polars_regmetrics._core.roles import SampleForecast
 from polars_regmetrics._definition.metric import MetricDefinition
@@ -64,4 +63,4 @@ def compute_pit_histogram(context: AnalysisContext) -> pl.DataFrame:
             density=pl.col("share") / (pl.col("level_to") - pl.col("level_from"))
         )
 
-    return combine_model_tables(forecasts, build_table)
+    return combine_model_tables(context, forecasts, build_table)

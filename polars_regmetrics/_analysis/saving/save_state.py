@@ -1,12 +1,13 @@
 """Reduces the rows to the cells and the manifest of a saved state."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
+from polars_regmetrics._analysis.base import defaults
 from polars_regmetrics._analysis.base.context import AnalysisContext, resolve_keys
 from polars_regmetrics._analysis.base.estimation import assumptions
 from polars_regmetrics._analysis.saving.saved_terms import SavedTerms
@@ -18,7 +19,6 @@ from polars_regmetrics._core.roles import (
     Model,
     PointPrediction,
     QuantileForecast,
-    Roles,
 )
 from polars_regmetrics._core.schema import resolve_column, resolve_float
 from polars_regmetrics._definition.metric import REGISTRY, Metric
@@ -120,32 +120,29 @@ def _is_time_column(context: AnalysisContext, key: pl.Expr, name: str) -> bool:
     return any(key.meta.eq(to_expr(column)) for column in (name, *context.time_candidates))
 
 
-def list_comparison_metrics(roles: Roles) -> list[str]:
-    """Return the metrics that `compare` may choose, besides the defaults of `evaluate`."""
-    return ["rmsse"] if roles.backtest.has_history and roles.point_columns else []
-
-
 def compute_state(
     context: AnalysisContext,
     by: Columns,
     every: str | float | None,
-    metrics: Mapping[str, Metric],
-    *,
-    default_names: Collection[str],
-    has_default_metrics: bool,
-    is_from_text: bool,
+    named_metrics: Mapping[str, Metric] | None,
 ) -> tuple[pl.DataFrame, Manifest]:
     """See `Audit.save_state`."""
     context.require_rows("save_state")
-    descriptions = {label: _describe_metric(context, metric) for label, metric in metrics.items()}
     roles, backtest = context.roles, context.roles.backtest
-    has_horizon = backtest.cutoff is not None and HORIZON in context.schema
+    metrics = shown = (
+        defaults.list_default_metrics(roles) if named_metrics is None else named_metrics
+    )
+    if named_metrics is None and roles.point_columns:
+        sparse_metric = defaults.choose_sparse_metric(roles)
+        metrics = {**shown, sparse_metric.name: sparse_metric}
+    descriptions = {label: _describe_metric(context, metric) for label, metric in metrics.items()}
+    horizon_names = [HORIZON] if backtest.cutoff is not None and HORIZON in context.schema else []
     requested = resolve_keys(context.schema, by, [])
     keys = {
         name: requested.grouping.expressions[key] for key, name in requested.output_names.items()
     }
     context = context.cache_inputs(
-        metrics.values(), [*list_columns(by), *[HORIZON] * has_horizon], reads_time=True
+        metrics.values(), [*list_columns(by), *horizon_names], reads_time=True
     )
     time, period, every = _build_time_key(context, every)
     time_keys = {} if time is None or period is None else {time.name: period}
@@ -158,7 +155,7 @@ def compute_state(
         roles.cluster,
         *backtest.window_names,
         backtest.forecast_date,
-        *[HORIZON] * has_horizon,
+        *horizon_names,
         *detected,
     ):
         if column is not None:
@@ -194,19 +191,19 @@ def compute_state(
             for role in ("actual", "weight")
             if (column := getattr(roles, role)) is not None and not to_expr(column).meta.is_column()
         ],
-        is_from_text=is_from_text,
+        is_from_text=False,
         by=[
             n
-            for n in dict.fromkeys([*requested.output_names.values(), *[HORIZON] * has_horizon])
+            for n in dict.fromkeys([*requested.output_names.values(), *horizon_names])
             if n not in time_keys
         ],
         detected_series=detected,
         every=every,
         models={name: _describe_model(model) for name, model in roles.models.items()},
         metrics=descriptions,
-        default_metrics=list(default_names),
+        default_metrics=list(shown),
         terms=terms,
-        has_default_metrics=has_default_metrics,
+        has_default_metrics=named_metrics is None,
         is_time_exact=not (offsets > 0).any(),
         has_derived_horizon=backtest.has_derived_horizon,
         has_varying_actuals=largest.n_unique() > 1 or (largest + smallest > 0).any(),

@@ -6,6 +6,10 @@ from typing import NamedTuple
 import polars as pl
 
 from polars_regmetrics._analysis.base.context import SERIES_COUNT, AnalysisContext, resolve_keys
+from polars_regmetrics._analysis.base.defaults import (
+    choose_default_metric,
+    choose_dense_metric,
+)
 from polars_regmetrics._analysis.base.estimation import sampling
 from polars_regmetrics._analysis.base.estimation.estimate import Estimate
 from polars_regmetrics._analysis.base.estimation.intervals import (
@@ -13,10 +17,6 @@ from polars_regmetrics._analysis.base.estimation.intervals import (
     compute_difference_interval,
 )
 from polars_regmetrics._analysis.base.estimation.sampled_state import SampledState
-from polars_regmetrics._analysis.base.estimation.sparsity import (
-    choose_default_metric,
-    choose_dense_metric,
-)
 from polars_regmetrics._analysis.scoring.evaluate import (
     RowCountSpecs,
     merge_model_tables,
@@ -58,7 +58,7 @@ def check_baseline(context: AnalysisContext, metric: Metric, baseline: str | Non
 def list_pair(context: AnalysisContext, metric: Metric, name: str, baseline: str) -> list[Model]:
     """Return both models, reduced to their shared levels if `metric` reads every level."""
     a, b = context.roles.models[name], context.roles.models[baseline]
-    if (saved := context.roles.saved) and saved.scopes.get(name) != saved.scopes.get(baseline):
+    if context.roles.get_scope(name) != context.roles.get_scope(baseline):
         raise InputError(
             f'"{name}" and "{baseline}" were saved in separate states of the same rows, which '
             "cannot be paired. Save both models in one state."

@@ -1,6 +1,6 @@
 """Metrics by group and model."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -8,12 +8,12 @@ from typing import NamedTuple
 import polars as pl
 lazy import numpy as np
 
-from polars_regmetrics._analysis.base.averaging import compute_aggregates, pool_single_steps
+from polars_regmetrics._analysis.base.averaging import pool_single_steps
 from polars_regmetrics._analysis.base.context import AnalysisContext, resolve_keys
 from polars_regmetrics._core.arrays import build_nullable_series
-from polars_regmetrics._core.columns import Column, Columns
+from polars_regmetrics._core.columns import Column, Columns, to_expr
 from polars_regmetrics._core.errors import InputError
-from polars_regmetrics._core.roles import QuantileForecast, Roles
+from polars_regmetrics._core.roles import QuantileForecast
 from polars_regmetrics._definition.metric import Metric
 from polars_regmetrics._engine.planning.grouping import Grouping, GroupingSets
 from polars_regmetrics._engine.planning.plan import AggregateRequest
@@ -28,45 +28,6 @@ lazy from polars_regmetrics._analysis.base.estimation.intervals import (
 
 COUNT_COLUMNS = ("n", "n_missing", "n_unpredicted")
 INTERVAL_SUFFIXES = ("", "_lo", "_hi")
-
-_PREFERRED_COVERAGE = 0.9
-
-
-def choose_coverage_level(forecasts: Iterable[QuantileForecast]) -> float | None:
-    """Return the central interval nearest to 90% that all rows of `forecasts` have, if any."""
-    by_model = [
-        set(
-            model.select_levels(
-                model.columns_by_level.keys() - model.optional_levels
-            ).central_levels
-        )
-        for model in forecasts
-    ]
-    shared = sorted(set.intersection(*by_model)) if by_model else []
-    return min(shared, key=lambda level: abs(level - _PREFERRED_COVERAGE), default=None)
-
-
-def list_point_metrics(roles: Roles) -> list[str]:
-    """Return the default metrics that score point predictions."""
-    conditions = {"r2": roles.actual is not None, "mase": roles.backtest.has_history}
-    names = ["mae", "rmse", "bias", *(name for name in conditions if conditions[name])]
-    return names if roles.point_columns else []
-
-
-def list_default_metrics(roles: Roles) -> list[str] | Mapping[str, Metric]:
-    """Return the saved metrics, or the usual ones for each type of model in `roles`."""
-    if roles.saved:
-        return {name: roles.saved.metrics[name] for name in roles.saved.default_names}
-    names = list_point_metrics(roles)
-    if roles.sample_forecasts:
-        names.append("crps")
-    if forecasts := list(roles.forecasts.values()):
-        shared = choose_coverage_level(forecasts)
-        levels = {shared} if shared else {choose_coverage_level([each]) for each in forecasts}
-        names += ["wis", *(f"coverage:{level}" for level in sorted(filter(None, levels)))]
-        if roles.backtest.has_history:
-            names.append("scaled_pinball")
-    return names
 
 
 def list_result_columns(
@@ -123,14 +84,25 @@ def plan_row_counts(
 ) -> RowCountSpecs:
     """Return the row counts for the model `name`, given the columns `predictions`."""
     roles = context.roles
-    count_rows = partial(
-        context.builder.count_rows, roles.saved.scopes.get(name) if roles.saved else None
-    )
+    count_rows = partial(context.builder.count_rows, roles.get_scope(name))
     predicted = count_rows(roles.actual, *predictions)
     # An audit of errors cannot tell a missing prediction from a missing actual.
     with_actual = predicted if roles.actual is None else count_rows(roles.actual)
     used = count_rows(roles.actual, roles.weight, *predictions, *extras)
     return RowCountSpecs(count_rows(), with_actual, predicted, used)
+
+
+def select_values(label: str) -> dict[str, pl.Expr]:
+    """Return the column `label` and its interval, named `value`, `value_lo` and `value_hi`."""
+    return {f"value{suffix}": to_expr(label + suffix) for suffix in INTERVAL_SUFFIXES}
+
+
+def combine_model_tables(
+    context: AnalysisContext, names: Collection[str], build_table: Callable[[str], pl.DataFrame]
+) -> pl.DataFrame:
+    """Return the tables of the models in `names`, concatenated, with a column `predicted`."""
+    tables = zip(names, context.map_tasks(build_table, names), strict=True)
+    return pl.concat(table.select(pl.lit(n).alias("predicted"), pl.all()) for n, table in tables)
 
 
 def merge_model_tables(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
@@ -233,12 +205,13 @@ def evaluate_groups(
         and isinstance(grouping, GroupingSets)
         and (context.roles.backtest.series or any(m.kind != "sums" for m in metrics.values()))
     ):
-        return pl.concat(evaluate_groups(context, x, metrics, ci) for x in grouping.split_sets())
+        evaluate_set = partial(evaluate_groups, context, metrics=metrics, ci=ci)
+        return pl.concat(context.map_tasks(evaluate_set, grouping.split_sets()))
     context = pool_single_steps(context, grouping)
     plan = partial(_plan_evaluation, context, metrics, counts_any_null=counts_any_null)
     evaluation = context.builder.get_memoized(metrics.values(), (*metrics, counts_any_null), plan)
     if ci is None:
-        state = compute_aggregates(context, AggregateRequest(evaluation.specs, grouping))
+        state = context.get_aggregates(AggregateRequest(evaluation.specs, grouping))
         return _build_table(context.roles.models, state, evaluation)
     check_confidence_level(ci)
     context, dependence = sampling.prepare_inference(context, metrics.values(), grouping)
@@ -288,8 +261,14 @@ def _build_table(
 
 
 def evaluate_metrics(
-    context: AnalysisContext, by: Columns, metrics: Mapping[str, Metric], ci: float | None
+    context: AnalysisContext,
+    by: Columns,
+    metrics: Mapping[str, Metric],
+    ci: float | None,
+    *,
+    has_p_values: bool = False,
 ) -> pl.DataFrame:
     """See `Audit.evaluate`."""
     keys = resolve_keys(context.schema, by, list_result_columns(metrics, ci))
-    return keys.rename_keys(evaluate_groups(context, keys.grouping, metrics, ci))
+    table = evaluate_groups(context, keys.grouping, metrics, ci, has_p_values=has_p_values)
+    return keys.rename_keys(table)

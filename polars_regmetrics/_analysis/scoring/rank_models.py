@@ -7,11 +7,11 @@ from itertools import chain, combinations
 import numpy as np
 import polars as pl
 
-from polars_regmetrics._analysis.base.averaging import compute_aggregates, pool_single_steps
+from polars_regmetrics._analysis.base.averaging import pool_single_steps
 from polars_regmetrics._analysis.base.context import AnalysisContext, resolve_keys
+from polars_regmetrics._analysis.base.defaults import choose_default_metric
 from polars_regmetrics._analysis.base.estimation import sampling
 from polars_regmetrics._analysis.base.estimation.intervals import check_confidence_level
-from polars_regmetrics._analysis.base.estimation.sparsity import choose_default_metric
 from polars_regmetrics._analysis.scoring.compare import (
     check_baseline,
     compute_difference,
@@ -170,7 +170,7 @@ def _count_series_wins(
     pairs = _plan_pairs(context, metric, partial_names)
     own = [context.plan_metric(metric, model) for model in context.roles.models.values()]
     specs = tuple(spec for planned in chain(own, *pairs.values()) for spec in planned.specs)
-    state = compute_aggregates(context, AggregateRequest(specs, by_series))
+    state = context.get_aggregates(AggregateRequest(specs, by_series))
     indices = np.zeros(state.table.height, int)
     if names := grouping.key_names:
         indices = join_new_columns(state.table[names], groups, names)[GROUP_INDEX].to_numpy()
@@ -235,7 +235,7 @@ def _count_row_wins(
         pairs[i, j] = build_sum(weights), build_sum(weights.with_factors(defeat))
     totals = [build_sum(plan_loss(model)[1]) for model in context.roles.models.values()]
     request = AggregateRequest((*totals, *chain(*pairs.values())), grouping)
-    sums = context.provider.get_aggregates(request).arrays
+    sums = context.get_aggregates(request).arrays
     counts = {
         key: (sums[weight.key], sums[defeats.key]) for key, (weight, defeats) in pairs.items()
     }

@@ -17,14 +17,14 @@ def build_error(context: AnalysisContext, point: Column) -> pl.Expr:
 
 def find_worst_rows(context: AnalysisContext, k: int) -> pl.DataFrame:
     """See `Audit.worst_rows`."""
-    context.require_rows("worst_rows")
+    provider = context.require_rows("worst_rows")
     check_number("k", k, at_least=1, whole=True)
     roles, weight = context.with_point_models().roles, None
     if roles.weight is not None:
         message = format_negative_weight(resolve_column(context.schema, roles.weight)[0])
         weight = resolve_float(context.schema, roles.weight)
         weight += raise_where(weight < 0, message)
-    provider, tables = context.provider, []
+    tables = []
     for name, point in roles.point_columns.items():
         error = pl.when(is_valid_row([], weight)).then(build_error(context, point))
         rows = provider.get_top_rows(error, int(k))

@@ -38,7 +38,7 @@ def _sum_sides(
     weights = weights if balance is None else weights.with_factors(wrap_input(balance))
     sums = [build_sum(weights.with_condition(wrap_input(x))) for x in (~in_reference, in_reference)]
     sums += [build_product_sum([spec, spec]) for spec in sums]
-    state = context.provider.get_aggregates(AggregateRequest(tuple(sums), grouping))
+    state = context.get_aggregates(AggregateRequest(tuple(sums), grouping))
     cells = np.zeros((len(sums), grouping.offsets[-1]))
     cells[:, state.table[CELL].to_numpy()] = [state.arrays[spec.key] for spec in sums]
     return [cells[:, start:stop] for start, stop in pairwise(grouping.offsets)]

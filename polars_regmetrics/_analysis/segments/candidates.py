@@ -112,7 +112,7 @@ def build_free_profiles(
     max_count: int | None = None,
 ) -> SegmentColumns:
     """Profile up to `max_count` of the columns that have no role and suit segments."""
-    role_names = context.roles.unsegmented_names
+    role_names = context.roles.unsegmented_names | context.ignored_names
     names = [name for name in context.schema if name not in {*role_names, *ignored_names}]
     names = [name for name in names if not name.startswith("§")]
     samples = {s.name: s for s in context.provider.get_sample(list(map(to_expr, names)))}

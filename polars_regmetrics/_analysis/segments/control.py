@@ -1,10 +1,10 @@
-"""Holds a segment against the other rows that are alike in some control columns."""
+"""Compares a segment with the other rows that are alike in some control columns."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,9 +13,9 @@ from polars_regmetrics._analysis.base.context import AnalysisContext
 from polars_regmetrics._analysis.scoring.split_gap import compare_inside
 from polars_regmetrics._analysis.segments.size_trend import SizeTrend
 from polars_regmetrics._core.arrays import Array, ignore_float_errors
-from polars_regmetrics._core.columns import Columns, list_columns
+from polars_regmetrics._core.columns import Columns, list_columns, map_indices
 from polars_regmetrics._core.roles import get_central_column
-from polars_regmetrics._core.schema import resolve_float, resolve_names
+from polars_regmetrics._core.schema import resolve_names
 from polars_regmetrics._definition.metric import Metric, MetricDefinition
 from polars_regmetrics._definition.rows import Rows
 from polars_regmetrics._engine.binning.bins import build_binning
@@ -26,7 +26,7 @@ from polars_regmetrics._engine.planning.plan import AggregateRequest
 from polars_regmetrics._engine.planning.planned_rows import PlannedMetric
 from polars_regmetrics._engine.planning.row_expr import compute_key
 from polars_regmetrics._engine.planning.specs import Term, build_sum, wrap_input
-from polars_regmetrics._engine.state.aggregate_state import GROUP_INDEX, AggregateState
+from polars_regmetrics._engine.state.aggregate_state import GROUP_INDEX
 
 PREDICTED = "predicted"
 _MAX_STRATUM_COUNT = 200
@@ -62,16 +62,19 @@ def list_control_names(schema: pl.Schema, control_for: Columns) -> list[str]:
 
 
 def build_control_profiles(
-    context: AnalysisContext, names: Sequence[str], model: str
-) -> tuple[AnalysisContext, list[ColumnProfile]]:
-    """Profile the columns in `names`, among which `PREDICTED` is the prediction of `model`."""
+    context: AnalysisContext, names: Sequence[str], models: Collection[str]
+) -> tuple[AnalysisContext, dict[str, list[ColumnProfile]]]:
+    """Profile the columns in `names` for each of `models`, whose prediction is `PREDICTED`."""
     context.require_rows("control_for=")
     provider, profiles = context.provider.get_profiles([n for n in names if n != PREDICTED])
+    by_model = dict.fromkeys(models, profiles)
     if PREDICTED in names:
         context.require_actual('control_for="predicted"')
-        prediction = resolve_float(context.schema, get_central_column(context.roles.models[model]))
-        profiles.append(replace(provider.get_numeric_profile(prediction), name=PREDICTED))
-    return context.with_provider(provider), profiles
+        columns = (get_central_column(context.roles.models[name]) for name in models)
+        predictions = context.map_tasks(context.get_numeric_profile, columns)
+        for name, profile in zip(models, predictions, strict=True):
+            by_model[name] = [*profiles, replace(profile, name=PREDICTED)]
+    return context.with_provider(provider), by_model
 
 
 def _build_weight_profile(
@@ -84,7 +87,7 @@ def _build_weight_profile(
     weight, names = context.roles.weight, [profile.name for profile in profiles]
     if weight is None or PREDICTED not in names or (isinstance(weight, str) and weight in names):
         return None
-    profile = context.provider.get_numeric_profile(resolve_float(context.schema, weight))
+    profile = context.get_numeric_profile(weight)
     if (profile.values.is_finite() & (profile.values > 0)).sum() < 2:
         return None
     # One bin for each of many values would leave too few rows in a stratum.
@@ -114,6 +117,15 @@ def _compute_weight_statistic(products: Array, row_counts: Array, keys: pl.DataF
     correlations = (partial[:, 0, 1] / np.sqrt(squares.prod(axis=1)))[is_varying]
     counts = np.bincount(indices, row_counts, len(merged))[is_varying]
     return float(correlations @ counts / math.sqrt(max(counts.sum(), 1)))
+
+
+class Scores(NamedTuple):
+    """A `column` to add with its `stages`, its `mean`, and the `strata` that it was fitted in."""
+
+    column: pl.Expr
+    stages: Sequence[dict[str, pl.Expr]]
+    mean: PlannedMetric
+    strata: Strata
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,18 +168,11 @@ class Strata:
             )
         return context.with_provider(provider), strata
 
-    def _add_column(
-        self, context: AnalysisContext, state: AggregateState, column: pl.Expr
-    ) -> AnalysisContext:
-        """Return the context with `column`, which gathers its stratum's values from `state`."""
-        stages = [{GROUP_INDEX: state.build_group_index(self.grouping)}]
-        return context.with_provider(context.provider.with_column(column, stages))
-
     @ignore_float_errors
     def plan_scores(
         self, context: AnalysisContext, planned: PlannedMetric, center: float
-    ) -> tuple[AnalysisContext, PlannedMetric, Strata]:
-        """Return the mean standardized residual from each stratum's linear fit, and those strata.
+    ) -> Scores:
+        """Return each row's standardized residual from its stratum's linear fit.
 
         `planned` is a mean of pseudo-values, near `center`. Standardizing gives a segment of small
         predictions the same chance as one of large predictions. In a stratum far above the size
@@ -189,7 +194,7 @@ class Strata:
         request = AggregateRequest(
             (*specs.values(), planned.row_count, *trend.specs), self.grouping
         )
-        state = context.provider.get_aggregates(request)
+        state = context.get_aggregates(request)
         products = np.zeros((state.table.height, len(columns), len(columns)))
         for (i, j), spec in specs.items():
             products[:, i, j] = products[:, j, i] = state.arrays[spec.key]
@@ -212,10 +217,10 @@ class Strata:
         if excess.values.any():
             score += state.gather_values(np.nan_to_num(excess.values / excess.row_deviations))
         name = compute_key("score", planned.formula)
-        context = self._add_column(context, state, score.alias(name))
+        stages = [{GROUP_INDEX: state.build_group_index(self.grouping)}]
         scores = plan_column_mean(planned, pl.col(name))
         metric = _SCORE if planned.metric.target is None else _SIGNED_SCORE
-        return context, replace(scores, metric=metric), self
+        return Scores(score.alias(name), stages, replace(scores, metric=metric), self)
 
     @ignore_float_errors
     def compare_segment(
@@ -232,18 +237,14 @@ class Strata:
         inside, outside = (weights.with_condition(wrap_input(x)) for x in (is_inside, ~is_inside))
         specs = tuple(map(build_sum, (inside, outside, Term(outside.conditions))))
         request = AggregateRequest((*specs, *trend.specs), self.grouping)
-        state = context.provider.get_aggregates(request)
+        state = context.get_aggregates(request)
         inside_weights, outside_weights, outside_counts = (state.arrays[s.key] for s in specs)
         is_matched = outside_counts >= _MIN_MATCHING_ROWS
-        factor = (
-            pl.when(is_inside)
-            .then(state.gather_values(is_matched * 1.0))
-            .otherwise(
-                state.gather_values(np.where(is_matched, inside_weights / outside_weights, 0))
-            )
+        factors = pl.Series(
+            np.r_[np.where(is_matched, inside_weights / outside_weights, 0), is_matched]
         )
-        matched = self._add_column(context, state, factor.alias("§match"))
-        matched = matched.multiply_weights(pl.col("§match"))
+        index = state.build_group_index(self.grouping) + is_inside.cast(pl.Int64) * len(is_matched)
+        matched = context.multiply_weights(map_indices(factors, index).alias("§match"))
         row, excess = compare_inside(matched, is_inside, metric), trend.compute_excess(state)
         shares, is_outlier = inside_weights / inside_weights.sum(), excess.values > 0
         outlier_share, trend_shares = shares[is_outlier].sum(), shares * (is_outlier & ~is_matched)

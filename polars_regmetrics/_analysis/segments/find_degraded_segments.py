@@ -1,20 +1,20 @@
 """The segments where a model is worse on one split than on the reference, at an equal mix."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import compress, groupby, product
-from operator import itemgetter
+from functools import cached_property, partial
+from itertools import batched, compress, product
 
 import numpy as np
 import polars as pl
 
+from polars_regmetrics._analysis.base import splits
 from polars_regmetrics._analysis.base.context import AnalysisContext
+from polars_regmetrics._analysis.base.defaults import choose_dense_metric
 from polars_regmetrics._analysis.base.estimation import assumptions
 from polars_regmetrics._analysis.base.estimation.dependence import DependenceModel
 from polars_regmetrics._analysis.base.estimation.estimate import Estimate, build_estimate
 from polars_regmetrics._analysis.base.estimation.sampling import require_testable
-from polars_regmetrics._analysis.base.estimation.sparsity import choose_dense_metric
 from polars_regmetrics._analysis.scoring import split_gap
 from polars_regmetrics._analysis.segments import worst_segments
 from polars_regmetrics._analysis.segments.balancing import balance_splits
@@ -23,7 +23,9 @@ from polars_regmetrics._analysis.segments.control import PREDICTED, build_contro
 from polars_regmetrics._analysis.segments.screening import SegmentTester
 from polars_regmetrics._analysis.segments.search import (
     RESULT_SCHEMA,
+    Row,
     SearchOptions,
+    SearchTarget,
     SegmentSearch,
 )
 from polars_regmetrics._core.arrays import Array, ignore_float_errors
@@ -39,6 +41,7 @@ from polars_regmetrics._inference.distribution import SamplingDistribution
 from polars_regmetrics._inference.variance import MIN_UNIT_COUNT
 
 MAX_SPLIT_COUNT = 50
+_MAX_CONCURRENT_COUNT = 3
 _SCHEMA = pl.Schema({**RESULT_SCHEMA, "reweighted": pl.Boolean()})
 
 
@@ -146,7 +149,8 @@ def find_degraded_segments(
     ignored_names = to_expr(split).meta.root_names() or [name]
     ignored_names += [column for column in context.time_candidates if isinstance(column, str)]
     found, metric = worst_segments.prepare_search(context, columns, metric, options, ignored_names)
-    return search_splits(found.context, split, reference, found.profiles, [metric], options)
+    table = search_splits(found.context, split, reference, found.profiles, [metric], options)
+    return context.restrict_segments(table)
 
 
 @ignore_float_errors
@@ -161,28 +165,32 @@ def search_splits(
     """Return the degraded segments of the columns in `profiles`, for each other split."""
     context.require_rows("find_degraded_segments")
     name, dtype = resolve_column(context.schema, split)
-    values = split_gap.list_other_splits(context, split, reference)
+    values = splits.list_other_splits(context, split, reference)
     if len(values) > MAX_SPLIT_COUNT:
         raise InputError(
             f'find_degraded_segments searches up to {MAX_SPLIT_COUNT} splits, and "{name}" has '
             f"{len(values):,} besides the reference. Filter the rows, or use a coarser split."
         )
-    in_reference = split_gap.is_reference(to_expr(split), dtype, reference)
+    in_reference = splits.is_reference(to_expr(split), dtype, reference)
     models = context.list_scorable_models(metrics[0])
     # Each model's own prediction gives other weights.
     batches = [[n] for n in models] if PREDICTED in options.control_names else [list(models)]
     options = replace(options, fdr=options.fdr / max(len(values), 1))
-    tables = [pl.DataFrame(schema={"split": values.dtype, **_SCHEMA})]
-    for index in range(len(values)):
-        value = pl.lit(values.slice(index, 1)).first()
-        is_compared = in_reference | split_gap.is_value(to_expr(split), values, index)
+    empty = pl.DataFrame(schema={"split": values.dtype, **_SCHEMA})
+
+    def search_batch(item: tuple[int, list[str]]) -> pl.DataFrame:
+        index, names = item
+        is_compared = in_reference | splits.is_value(to_expr(split), values, index)
         own = context.filter_rows(is_compared) if len(values) > 1 else context
-        for names in batches:
-            batch = own.with_models({name: models[name] for name in names})
-            rows = list(_search_split(batch, in_reference, profiles, metrics, options))
-            table = pl.DataFrame(rows, _SCHEMA)
-            tables.append(table.with_columns(split=value).select(tables[0].columns))
-    table = pl.concat(tables)
+        own = own.with_models({name: models[name] for name in names})
+        table = pl.DataFrame(_search_split(own, in_reference, profiles, metrics, options), _SCHEMA)
+        return table.with_columns(split=pl.lit(values.slice(index, 1)).first())[empty.columns]
+
+    # Each search holds its own columns of codes, which bounds how many can run together.
+    chunks = batched(product(range(len(values)), batches), _MAX_CONCURRENT_COUNT, strict=False)
+    table = pl.concat(
+        [empty, *(x for chunk in chunks for x in context.map_tasks(search_batch, chunk))]
+    )
     return table.with_columns(pl.col("q_value") * len(values))
 
 
@@ -194,9 +202,9 @@ def _choose_dependence(
     if dependence.time is None:
         return dependence, False
     time, provider = dependence.time.time, context.provider
-    reference, current = (
-        provider.filter_rows(side).get_time_profile(time, context.roles)
-        for side in (in_reference, ~in_reference)
+    reference, current = context.map_tasks(
+        lambda side: provider.filter_rows(side).get_time_profile(time, context.roles),
+        [in_reference, ~in_reference],
     )
     if min(len(reference.steps), len(current.steps)) < MIN_UNIT_COUNT:
         return replace(dependence, time=None), True
@@ -222,34 +230,31 @@ def _search_split(
     profiles: Sequence[ColumnProfile],
     metrics: Sequence[Metric],
     options: SearchOptions,
-) -> Iterator[worst_segments.Row]:
+) -> list[Row]:
     roles, pooled = context.roles, context.with_pooled_rows()
-    dependence, is_short = _choose_dependence(context, in_reference)
+    choose_dependence = partial(_choose_dependence, context, in_reference)
     provider, (in_reference,) = pooled.provider.cache_expressions([in_reference])
     context, pooled = context.with_provider(provider), pooled.with_provider(provider)
     controls = [name for name in options.control_names if name not in (p.name for p in profiles)]
-    pooled, others = build_control_profiles(pooled, controls, next(iter(roles.models)))
+    pooled, others = build_control_profiles(pooled, controls, [first := next(iter(roles.models))])
     builder = pooled.builder
     weights = Term(builder.build_conditions([roles.actual, roles.weight]), builder.weight_factors)
-    pooled, balance, has_overlap = balance_splits(
-        pooled, [*profiles, *others], weights, in_reference
+    (dependence, is_short), (pooled, balance, has_overlap) = context.run_tasks(
+        choose_dependence,
+        partial(balance_splits, pooled, [*profiles, *others[first]], weights, in_reference),
     )
     pooled = pooled if balance is None else pooled.multiply_weights(balance)
     if not (profiles := list(compress(profiles, has_overlap))):
-        return
-    contrasts = {}
-    for metric, (name, model) in product(metrics, roles.models.items()):
-        planned = pooled.plan_metric(metric, model)
-        if metric.kind != "sums":
-            pooled, (planned,), _ = worst_segments.linearize_overall(pooled, name, [planned])
-        sides = _plan_sides(planned, in_reference)
-        contrasts[name, metric.name] = _SplitContrast(build_estimate(sides, 2), balance is not None)
-    screening = replace(options, k=2 * options.k)
-    search = SegmentSearch(pooled, profiles, screening, contrasts, _SplitTester, dependence)
-    by_name = {metric.name: metric for metric in metrics}
+        return []
+    planned = {
+        (name, metric.name): [pooled.plan_metric(metric, model)]
+        for metric, (name, model) in product(metrics, roles.models.items())
+    }
+    pooled, means, _ = worst_segments.linearize_overall(
+        pooled, {key: each for key, each in planned.items() if each[0].metric.kind != "sums"}
+    )
 
-    def restate_segment(row: worst_segments.Row) -> worst_segments.Row | None:
-        metric = by_name[row["metric"]]
+    def recompute_segment(metric: Metric, row: Row) -> Row | None:
         # The exact test borrows a short split's variation over time from the whole span.
         fdr = options.fdr if is_short or worst_segments.needs_exact_test(metric) else None
         models, confirmed = {row["predicted"]: roles.models[row["predicted"]]}, None
@@ -263,5 +268,13 @@ def _search_split(
                 break
         return confirmed
 
-    for _, rows in groupby(search.find_segments(), itemgetter("predicted", "metric")):
-        yield from worst_segments.rank_segments(filter(None, map(restate_segment, rows)), options.k)
+    targets = {
+        key: SearchTarget(
+            _SplitContrast(build_estimate(_plan_sides(each, in_reference), 2), balance is not None),
+            partial(recompute_segment, planned[key][0].metric),
+            can_reject=True,
+        )
+        for key, (each,) in (planned | means).items()
+    }
+    search = SegmentSearch(pooled, profiles, options, targets, _SplitTester, dependence)
+    return search.find_segments()

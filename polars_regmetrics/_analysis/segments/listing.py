@@ -44,7 +44,8 @@ def evaluate_segments(
     table = evaluate_groups(context, grouping, metrics, ci)
     # Rows that a model skipped count, so that skipping cannot hide a segment.
     table = table.filter(pl.col("n") + pl.col("n_unpredicted") >= min_rows)
-    return _describe_cells(grouping, binnings, table[CELL]).hstack(table.drop(CELL))
+    table = _describe_cells(grouping, binnings, table[CELL]).hstack(table.drop(CELL))
+    return context.restrict_segments(table)
 
 
 def _describe_cells(

@@ -1,7 +1,7 @@
 """The search for the segments where a model fails."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,14 +12,14 @@ import polars as pl
 from polars_regmetrics._analysis.base.context import AnalysisContext
 from polars_regmetrics._analysis.base.estimation import assumptions
 from polars_regmetrics._analysis.base.estimation.dependence import DependenceModel
-from polars_regmetrics._analysis.base.estimation.sampling import require_finite
+from polars_regmetrics._analysis.base.estimation.sampling import is_total, require_finite
 from polars_regmetrics._analysis.segments import candidates
 from polars_regmetrics._analysis.segments.contrast import SegmentContrast
 from polars_regmetrics._analysis.segments.grid import Grid, Windows, list_initial_ranges
 from polars_regmetrics._analysis.segments.listing import DESCRIPTION_SCHEMA
 from polars_regmetrics._analysis.segments.screening import CandidateTests, SegmentTester
 from polars_regmetrics._analysis.segments.selection import SegmentSelector, SelectedSegment
-from polars_regmetrics._analysis.segments.unit_sums import UnitSums
+from polars_regmetrics._analysis.segments.unit_sums import UnitSums, fold_clusters
 from polars_regmetrics._core.arrays import Array
 from polars_regmetrics._core.errors import InputError, check_number
 from polars_regmetrics._core.progress import wrap_with_progress
@@ -92,13 +92,12 @@ def _label_identifiers(
     context: AnalysisContext, profiles: Sequence[ColumnProfile]
 ) -> list[ColumnProfile]:
     """Treat integer ids as labels, since a range of them would blur one bad series."""
-    series_names = assumptions.list_series_columns(context)
     return [
         replace(p, kind="labels")
         if p.kind == "numbers"
         and p.is_exact
         and p.values.dtype.is_integer()
-        and (p.name in series_names or has_identifier_name(p.name))
+        and (has_identifier_name(p.name) or p.name in assumptions.list_series_columns(context))
         else p
         for p in profiles
     ]
@@ -129,8 +128,18 @@ def _choose_binnings(
     return binnings, sets
 
 
-type _ContrastKey = tuple[str, str]
+type Row = dict[str, Any]
+type TargetKey = tuple[str, str]
 """The names of a model and of a metric."""
+
+
+class SearchTarget(NamedTuple):
+    """One model's and metric's `contrast`, and how to get the exact values of what it finds."""
+
+    contrast: SegmentContrast
+    recompute_segment: Callable[[Row], Row | None] = dict
+    can_reject: bool = False
+    """Whether `recompute_segment` can return None, so that more segments must be screened."""
 
 
 class _ScreenedModel(NamedTuple):
@@ -142,19 +151,20 @@ class _ScreenedModel(NamedTuple):
 
 
 class SegmentSearch:
-    """The sums of every cell, which the searches of all `contrasts` share."""
+    """The sums of every cell, which the searches of all `targets` share."""
 
     def __init__(
         self,
         context: AnalysisContext,
         profiles: Sequence[ColumnProfile],
         options: SearchOptions,
-        contrasts: Mapping[_ContrastKey, SegmentContrast],
+        targets: Mapping[TargetKey, SearchTarget],
         tester_type: type[SegmentTester] = SegmentTester,
         dependence: DependenceModel | None = None,
     ) -> None:
         binnings, sets = _choose_binnings(_label_identifiers(context, profiles), options)
-        self._options, self._contrasts, self._tester_type = options, contrasts, tester_type
+        self._options, self._targets, self._tester_type = options, targets, tester_type
+        contrasts = {key: target.contrast for key, target in targets.items()}
         self._context, self._binnings = candidates.cache_codes(context, binnings)
         grouping = candidates.group_by_cells(self._binnings, sets)
         self._grids = [
@@ -163,16 +173,18 @@ class SegmentSearch:
         ]
         specs = tuple(spec for contrast in contrasts.values() for spec in contrast.specs)
         request = AggregateRequest(specs, grouping, needs_shared_shifts=True)
-        state = self._context.provider.get_aggregates(request)
+        state, dependence = context.run_tasks(
+            partial(self._context.get_aggregates, request),
+            lambda: fold_clusters(context, dependence or assumptions.choose_dependence(context)),
+        )
         self._cells = state.table.rechunk()
         sums = dict.fromkeys(
             spec for contrast in contrasts.values() for spec in contrast.formula_sums
         )
-        dependence = dependence or assumptions.choose_dependence(self._context)
         self._unit_sums = UnitSums(self._context, dependence, grouping, list(sums), state)
 
-    def _screen_model(self, key: _ContrastKey, unit_sums: UnitSums) -> _ScreenedModel | None:
-        name, contrast, options = key[0], self._contrasts[key], self._options
+    def _screen_model(self, key: TargetKey, unit_sums: UnitSums) -> _ScreenedModel | None:
+        name, contrast, options = key[0], self._targets[key].contrast, self._options
         total = self._grids[0].to_dense_array(self._cells, contrast.sum_keys).sum(axis=0)
         sums = contrast.to_columns(total)
         if not all(sums[planned.row_count.key].any() for planned in contrast.estimate.metrics):
@@ -203,25 +215,46 @@ class SegmentSearch:
         compute_overlap = partial(self._compute_overlap, tester.contrast.model.total_weight)
         return SegmentSelector(tester, tests, test_counts, compute_overlap)
 
-    def find_segments(self) -> Iterator[dict[str, Any]]:
-        """Yield each model's distinct significant segments, the best first, as result rows."""
+    def find_segments(self) -> list[Row]:
+        """Return each model's distinct significant segments, the best first, as result rows."""
         # Each metric has its own fine grids, so that its result does not depend on the others.
-        views = {metric_name: self._unit_sums.create_view() for _, metric_name in self._contrasts}
-        models = {k: m for k in self._contrasts if (m := self._screen_model(k, views[k[1]]))}
+        views = {metric_name: self._unit_sums.create_view() for _, metric_name in self._targets}
+        models = {k: m for k in self._targets if (m := self._screen_model(k, views[k[1]]))}
         for (_, metric_name), model in models.items():
             for unit_sums in (self._unit_sums, views[metric_name]):
                 unit_sums.fine_grids.update(_choose_fine_grids(model.tests))
         grids = [grid for grid in self._grids if any(grid in m.tests for m in models.values())]
-        passed: dict[_ContrastKey, list[CandidateTests]] = {key: [] for key in models}
+        passed: dict[TargetKey, list[CandidateTests]] = {key: [] for key in models}
         for grid in self._unit_sums.iterate_loaded(grids):
             for key, model in models.items():
                 if grid in model.tests:
                     passed[key].append(model.tester.run_unit_tests(model.tests[grid]))
-        for key, (tester, _, test_counts) in models.items():
-            selector = self._create_selector(tester, passed[key], test_counts)
-            for rank, segment in enumerate(selector.select_segments(self._options.k), start=1):
-                values = key[0], rank, *_describe_segment(tester, segment), key[1]
-                yield dict(zip(RESULT_SCHEMA, values, strict=True))
+        by_target = self._context.map_tasks(
+            lambda key: self._confirm_segments(key, models[key], passed[key]), models
+        )
+        return [row for rows in by_target for row in rows]
+
+    def _confirm_segments(
+        self, key: TargetKey, model: _ScreenedModel, tests: Sequence[CandidateTests]
+    ) -> list[Row]:
+        """Return up to k of the segments in `tests`, with their exact values and their ranks."""
+        target, k = self._targets[key], self._options.k
+        selector = self._create_selector(model.tester, tests, model.test_counts)
+        pending = [
+            dict(
+                zip(
+                    RESULT_SCHEMA,
+                    (key[0], 0, *_describe_segment(model.tester, x), key[1]),
+                    strict=True,
+                )
+            )
+            for x in selector.select_segments(2 * k if target.can_reject else k)
+        ]
+        rows: list[Row] = []
+        while pending and (count := k - len(rows)):
+            rows += filter(None, self._context.map_tasks(target.recompute_segment, pending[:count]))
+            del pending[:count]
+        return [row | {"rank": rank} for rank, row in enumerate(rows, start=1)]
 
     def _compute_overlap(
         self, weight: Sum, segment: SelectedSegment, grids: Sequence[Grid]
@@ -244,9 +277,8 @@ def _choose_fine_grids(tests: Mapping[Grid, CandidateTests]) -> list[Grid]:
 
 def _check_total(name: str, contrast: SegmentContrast, total: Array) -> None:
     metric = contrast.metric
-    value, doubled = contrast.compute_value(np.array([total, 2 * total]))
-    require_finite(name, metric, [*total, value], "segment")
-    if contrast.baseline is None and value and np.isclose(doubled, 2 * value, atol=0):
+    require_finite(name, metric, [*total, *contrast.compute_value(total)], "segment")
+    if contrast.baseline is None and is_total(contrast.model):
         raise InputError(
             f"{metric.name} is a total, so it grows with a segment. Use a mean, such as bias."
         )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 
 import numpy as np
@@ -30,13 +31,19 @@ _MAX_LOADED_CELLS = 2**21
 def _assign_folds(context: AnalysisContext, clusters: SamplingUnitKey) -> SamplingUnitKey:
     """Return at most `_MAX_FOLD_COUNT` units of whole clusters, as independent as those are."""
     request = AggregateRequest(grouping=group_by_keys(key=clusters.expr))
-    values = context.provider.get_aggregates(request).table["key"]
+    values = context.get_aggregates(request).table["key"]
     folds = np.arange(len(values))
     if len(values) > _MAX_FOLD_COUNT:
         # Fibonacci hashing of the sorted rank is balanced, and the same in every Polars version.
         folds = (folds * _GOLDEN_RATIO % 1 * _MAX_FOLD_COUNT).astype(int)
     codes = clusters.expr.replace_strict(values, pl.Series(folds, dtype=pl.Int32), default=0)
     return replace(clusters, expr=codes, size=max(min(len(values), _MAX_FOLD_COUNT), 1))
+
+
+def fold_clusters(context: AnalysisContext, dependence: DependenceModel) -> DependenceModel:
+    """Return `dependence` with each kind of cluster in folds, as `UnitSums` needs it."""
+    folds = context.map_tasks(partial(_assign_folds, context), dependence.clusters)
+    return replace(dependence, clusters=tuple(folds))
 
 
 class UnitSums:
@@ -53,8 +60,7 @@ class UnitSums:
         sums: Sequence[Sum],
         state: AggregateState,
     ) -> None:
-        folds = tuple(_assign_folds(context, key) for key in dependence.clusters)
-        self.dependence = replace(dependence, clusters=folds)
+        self.dependence = dependence
         self.fine_grids: set[Grid] = set()
         """The grids that are also tested by fine time block."""
         self._provider, self._grouping, self._sums = context.provider, grouping, tuple(sums)
@@ -82,11 +88,12 @@ class UnitSums:
         chunk_indices = np.cumsum(sizes) // _MAX_LOADED_CELLS
         for chunk_index in np.unique(chunk_indices):
             chunk = list(compress(grids, chunk_indices == chunk_index))
-            for key in dict.fromkeys(key for grid in chunk for key in self.list_keys(grid)):
-                self._load_grids(key, [grid for grid in chunk if key in self.list_keys(grid)])
+            keys = dict.fromkeys(key for grid in chunk for key in self.list_keys(grid))
+            self._provider.scheduler.map_tasks(partial(self._load_grids, chunk), keys)
             yield from chunk
 
-    def _load_grids(self, key: SamplingUnitKey, grids: Sequence[Grid]) -> None:
+    def _load_grids(self, grids: Sequence[Grid], key: SamplingUnitKey) -> None:
+        grids = [grid for grid in grids if key in self.list_keys(grid)]
         grouping = replace(self._grouping, sets=[grid.columns for grid in grids])
         request = AggregateRequest(self._sums, grouping, (key,), needs_shared_shifts=True)
         base = AggregateState((CELL,), pl.DataFrame(), shifts=self._shifts)
@@ -99,6 +106,6 @@ class UnitSums:
     def get_cells(self, grid: Grid, key: SamplingUnitKey, names: Sequence[str]) -> Array:
         """Return the sums in `names` of `grid`, with the axes bins, unit and `names`."""
         if key.name not in self._tables or grid not in self._tables[key.name][1]:
-            self._load_grids(key, [grid])
+            self._load_grids([grid], key)
         table, offsets = self._tables[key.name]
         return replace(grid, offset=offsets[grid]).to_dense_array(table, names, key)

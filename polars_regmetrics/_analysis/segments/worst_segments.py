@@ -1,22 +1,20 @@
 """The segments where a model is worse than on other rows, or than a baseline."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from itertools import groupby
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import polars as pl
 
 from polars_regmetrics._analysis.base.context import AnalysisContext
+from polars_regmetrics._analysis.base.defaults import (
+    choose_default_metric,
+    choose_dense_metric,
+)
 from polars_regmetrics._analysis.base.estimation import assumptions
 from polars_regmetrics._analysis.base.estimation.estimate import build_estimate
 from polars_regmetrics._analysis.base.estimation.linearization import linearize_metrics
 from polars_regmetrics._analysis.base.estimation.sampling import require_finite, require_testable
-from polars_regmetrics._analysis.base.estimation.sparsity import (
-    choose_default_metric,
-    choose_dense_metric,
-)
 from polars_regmetrics._analysis.scoring.compare import (
     check_baseline,
     compare_models,
@@ -26,11 +24,19 @@ from polars_regmetrics._analysis.scoring.compare import (
 from polars_regmetrics._analysis.scoring.split_gap import compare_inside
 from polars_regmetrics._analysis.segments import candidates
 from polars_regmetrics._analysis.segments.contrast import SegmentContrast
-from polars_regmetrics._analysis.segments.control import PREDICTED, Strata, build_control_profiles
+from polars_regmetrics._analysis.segments.control import (
+    PREDICTED,
+    Scores,
+    Strata,
+    build_control_profiles,
+)
 from polars_regmetrics._analysis.segments.search import (
     RESULT_SCHEMA,
+    Row,
     SearchOptions,
+    SearchTarget,
     SegmentSearch,
+    TargetKey,
 )
 from polars_regmetrics._core.arrays import ignore_float_errors
 from polars_regmetrics._core.columns import Columns
@@ -39,9 +45,7 @@ from polars_regmetrics._engine.binning.profile import ColumnProfile
 from polars_regmetrics._engine.planning.grouping import GroupKeys
 from polars_regmetrics._engine.planning.planned_rows import PlannedMetric
 
-type Row = dict[str, Any]
-
-_RESTATED_COLUMNS = ("value", "reference_value", "diff", "diff_lo", "diff_hi")
+_RECOMPUTED_COLUMNS = ("value", "reference_value", "diff", "diff_lo", "diff_hi")
 
 
 def prepare_search(
@@ -72,17 +76,23 @@ def find_worst_segments(
     table = search_profiles(found.context, found.profiles, [metric], options)
     if table.is_empty() and (warning := assumptions.check_unit_count(context)):
         logging.getLogger("polars_regmetrics").warning(warning)
-    return table
+    return context.restrict_segments(table)
 
 
 def linearize_overall(
-    context: AnalysisContext, name: str, metrics: Sequence[PlannedMetric]
-) -> tuple[AnalysisContext, list[PlannedMetric], float | None]:
-    """Return `metrics` of the model `name` as means over all rows, and the first one's value."""
+    context: AnalysisContext, planned: Mapping[TargetKey, Sequence[PlannedMetric]]
+) -> tuple[AnalysisContext, dict[TargetKey, list[PlannedMetric]], dict[TargetKey, float]]:
+    """Return `planned` as means over all rows, and each first metric's value where it has one."""
+    if not planned:
+        return context, {}, {}
+    metrics = [each for metrics in planned.values() for each in metrics]
     context, state, means = linearize_metrics(context, metrics, GroupKeys())
-    if (value := state.table.select(means[metrics[0]].value).item()) is not None:
-        require_finite(name, metrics[0].metric, [value], "segment")
-    return context, [means[planned] for planned in metrics], value
+    values = {}
+    for key, (first, *_) in planned.items():
+        if (value := state.table.select(means[first].value).item()) is not None:
+            require_finite(key[0], first.metric, [value], "segment")
+            values[key] = value
+    return context, {key: [means[each] for each in planned[key]] for key in planned}, values
 
 
 def needs_exact_test(metric: Metric) -> bool:
@@ -98,47 +108,58 @@ def search_profiles(
     options: SearchOptions,
 ) -> pl.DataFrame:
     """Return the worst segments of the columns in `profiles`, by each of `metrics` on its own."""
-    baseline, contrasts, strata = options.baseline, {}, dict[str, Strata]()
-    references: dict[tuple[str, str], Strata] = {}
     # The search pools the rows, whatever a backtest's average is.
-    pooled, is_screened = context.with_pooled_rows(), False
-    for metric in metrics:
-        # A row's influence on a rank metric grows with its distance from the median prediction.
-        is_ranked = metric.kind == "ranks" and baseline is None
-        control_names = options.control_names or [PREDICTED] * is_ranked
-        for name in list_challengers(context, metric, baseline):
-            planned: Sequence[PlannedMetric] = (
-                [pooled.plan_metric(metric, context.roles.models[name])]
-                if baseline is None
-                else plan_pair(pooled, metric, name, baseline)
-            )
-            if metric.kind != "sums" or control_names:
-                pooled, planned, value = linearize_overall(pooled, name, planned)
-                is_screened = True
-                if value is not None and control_names:
-                    if name not in strata:
-                        controls = build_control_profiles(pooled, control_names, name)
-                        pooled, strata[name] = Strata.from_profiles(*controls)
-                    pooled, scores, used = strata[name].plan_scores(pooled, planned[0], value)
-                    planned = [scores]
-                    if options.control_names:
-                        references[name, metric.name] = used
-            contrasts[name, metric.name] = SegmentContrast(build_estimate(tuple(planned), 2))
-    # The exact values can reject what the screening found.
-    screening = replace(options, k=2 * options.k) if is_screened else options
-    found = SegmentSearch(pooled, profiles, screening, contrasts).find_segments()
-    context, by_name = context.with_provider(pooled.provider), {m.name: m for m in metrics}
-    rows: list[Row] = []
-    for (name, metric_name), own in groupby(found, lambda row: (row["predicted"], row["metric"])):
-        own_strata = references.get((name, metric_name))
-        restated = _restate_segments(context, own, by_name[metric_name], options, own_strata)
-        rows += rank_segments(restated, options.k)
+    baseline, pooled = options.baseline, context.with_pooled_rows()
+    planned: dict[TargetKey, Sequence[PlannedMetric]] = {
+        (name, metric.name): [pooled.plan_metric(metric, context.roles.models[name])]
+        if baseline is None
+        else plan_pair(pooled, metric, name, baseline)
+        for metric in metrics
+        for name in list_challengers(context, metric, baseline)
+    }
+    by_key = {key: each[0].metric for key, each in planned.items()}
+    screened = {k: planned[k] for k in planned if by_key[k].kind != "sums" or options.control_names}
+    pooled, means, values = linearize_overall(pooled, screened)
+    planned |= means
+    # A row's influence on a rank metric grows with its distance from the median prediction.
+    centers = {
+        key: value
+        for key, value in values.items()
+        if options.control_names or (by_key[key].kind == "ranks" and baseline is None)
+    }
+    pooled, scores = _add_scores(pooled, planned, centers, options.control_names or [PREDICTED])
+    planned |= {key: [each.mean] for key, each in scores.items()}
+    context, targets = context.with_provider(pooled.provider), {}
+    for key, metric in by_key.items():
+        strata = scores[key].strata if key in scores and options.control_names else None
+        targets[key] = SearchTarget(
+            SegmentContrast(build_estimate(tuple(planned[key]), 2)),
+            partial(_recompute_segment, context, metric, options, strata),
+            can_reject=key in screened,
+        )
+    rows = SegmentSearch(pooled, profiles, options, targets).find_segments()
     return pl.DataFrame(rows, RESULT_SCHEMA)
 
 
-def rank_segments(rows: Iterable[Row], max_count: int) -> list[Row]:
-    """Return the first `max_count` of `rows`, ranked from 1."""
-    return [row | {"rank": rank} for rank, row in zip(range(1, max_count + 1), rows, strict=False)]
+def _add_scores(
+    context: AnalysisContext,
+    means: Mapping[TargetKey, Sequence[PlannedMetric]],
+    centers: Mapping[TargetKey, float],
+    control_names: Sequence[str],
+) -> tuple[AnalysisContext, dict[TargetKey, Scores]]:
+    """Return the context with the scores of each of `centers`, within strata of the controls."""
+    if not centers:
+        return context, {}
+    names, strata = dict.fromkeys(name for name, _ in centers), {}
+    context, profiles = build_control_profiles(context, control_names, names)
+    for name in names:
+        context, strata[name] = Strata.from_profiles(context, profiles[name])
+    scores = context.map_tasks(
+        lambda key: strata[key[0]].plan_scores(context, means[key][0], centers[key]), centers
+    )
+    for each in scores:
+        context = context.with_provider(context.provider.with_column(each.column, each.stages))
+    return context, dict(zip(centers, scores, strict=True))
 
 
 def confirm_segment(row: Row, exact: Row, metric: Metric, fdr: float | None) -> Row | None:
@@ -149,38 +170,35 @@ def confirm_segment(row: Row, exact: Row, metric: Metric, fdr: float | None) -> 
     if fdr is not None and (p_value is None or p_value > fdr):
         return None
     q_value = row["q_value"] if fdr is None else max(row["q_value"], exact["q_value"])
-    return row | {name: exact[name] for name in _RESTATED_COLUMNS} | {"q_value": q_value}
+    return row | {name: exact[name] for name in _RECOMPUTED_COLUMNS} | {"q_value": q_value}
 
 
-def _restate_segments(
+def _recompute_segment(
     context: AnalysisContext,
-    rows: Iterable[Row],
     metric: Metric,
     options: SearchOptions,
     strata: Strata | None,
-) -> Iterator[Row]:
-    """Yield `rows` with exact values, where the search used pseudo-values or pooled series."""
+    row: Row,
+) -> Row | None:
+    """Return `row` with exact values, where the search used pseudo-values or pooled series."""
     baseline, fdr = options.baseline, options.fdr if needs_exact_test(metric) else None
     is_exact = metric.kind == "sums" and strata is None and fdr is None
-    for row in rows:
-        if is_exact and not context.roles.backtest.averages_series:
-            yield row
-            continue
-        names = [row["predicted"], *([] if baseline is None else [baseline])]
-        own = context.with_models({name: context.roles.models[name] for name in names})
-        is_inside = pl.sql_expr(row["where"]).fill_null(False)
-        if strata is not None:
-            exact = strata.compare_segment(own.with_pooled_rows(), metric, is_inside)
-        elif baseline is None:
-            exact = compare_inside(own, is_inside, metric)
-        else:
-            segment = own.with_provider(own.provider.filter_rows(is_inside))
-            exact = compare_models(segment, baseline, None, metric, 0.95).row(0, named=True)
-            exact["reference_value"] = exact["baseline_value"]
-        if is_exact:
-            yield row | {name: exact[name] for name in _RESTATED_COLUMNS}
-        elif confirmed := confirm_segment(row, exact, metric, fdr):
-            if strata is not None:
-                excess = metric.to_loss(exact["value"]) - metric.to_loss(exact["reference_value"])
-                confirmed["impact"] = exact["share"] * excess
-            yield confirmed
+    if is_exact and not context.roles.backtest.averages_series:
+        return row
+    names = [row["predicted"], *([] if baseline is None else [baseline])]
+    own = context.with_models({name: context.roles.models[name] for name in names})
+    is_inside = pl.sql_expr(row["where"]).fill_null(False)
+    if strata is not None:
+        exact = strata.compare_segment(own.with_pooled_rows(), metric, is_inside)
+    elif baseline is None:
+        exact = compare_inside(own, is_inside, metric)
+    else:
+        segment = own.with_provider(own.provider.filter_rows(is_inside))
+        exact = compare_models(segment, baseline, None, metric, 0.95).row(0, named=True)
+        exact["reference_value"] = exact["baseline_value"]
+    if is_exact:
+        return row | {name: exact[name] for name in _RECOMPUTED_COLUMNS}
+    if (confirmed := confirm_segment(row, exact, metric, fdr)) and strata is not None:
+        excess = metric.to_loss(exact["value"]) - metric.to_loss(exact["reference_value"])
+        confirmed["impact"] = exact["share"] * excess
+    return confirmed

@@ -8,13 +8,13 @@ import numpy as np
 import polars as pl
 
 from polars_regmetrics._analysis.base.context import AnalysisContext, resolve_keys
+from polars_regmetrics._analysis.base.defaults import choose_default_metric
 from polars_regmetrics._analysis.base.estimation import sampling
 from polars_regmetrics._analysis.base.estimation.assumptions import require_time
 from polars_regmetrics._analysis.base.estimation.autocorrelation import SLOT
 from polars_regmetrics._analysis.base.estimation.dependence import build_time_key
 from polars_regmetrics._analysis.base.estimation.estimate import Estimate, build_estimate
 from polars_regmetrics._analysis.base.estimation.linearization import linearize_metrics
-from polars_regmetrics._analysis.base.estimation.sparsity import choose_default_metric
 from polars_regmetrics._analysis.scoring.evaluate import evaluate_groups
 from polars_regmetrics._analysis.scoring.split_gap import compute_contrast_p_value
 from polars_regmetrics._analysis.temporal.metric_series import Change, MetricSeries
@@ -87,7 +87,7 @@ def find_changes(
     ]
     specs = tuple(spec for by_name in estimates for e in by_name.values() for spec in e.specs)
     request = AggregateRequest(specs, grouping, (build_time_key(SLOT, time, starts),))
-    state = context.provider.get_aggregates(request)
+    state = context.get_aggregates(request)
     table = _add_slot_bounds(state.indexed_unit_table, time, starts).sort(GROUP_INDEX, SLOT)
     for name, estimate in (item for by_name in estimates for item in by_name.items()):
         if estimate.metrics[0].exact:
@@ -120,7 +120,7 @@ def find_changes(
                         continue
                 *description, value, reference = series.describe_change(change)
                 if series.estimate.metrics[0].exact:
-                    value, reference = _restate_change(
+                    value, reference = _recompute_change(
                         context, time, name, in_group, series, change
                     )
                 if q_value <= fdr and value is not None and value != reference:
@@ -149,7 +149,7 @@ def _match_group(grouping: GroupKeys, group: pl.DataFrame) -> list[pl.Expr]:
     ]
 
 
-def _restate_change(
+def _recompute_change(
     context: AnalysisContext,
     time: TimeProfile,
     name: str,

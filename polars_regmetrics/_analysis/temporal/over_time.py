@@ -12,7 +12,6 @@ from polars_regmetrics._definition.metric import Metric
 from polars_regmetrics._engine.binning.time_periods import (
     build_periods,
     choose_period,
-    fit_resolution,
     is_partial,
 )
 
@@ -30,8 +29,6 @@ def evaluate_periods(
     context = context.cache_inputs(metrics.values(), list_columns(by), reads_time=True)
     profile = require_time(context, "over_time")
     every = choose_period(profile) if every is None else every
-    if (saved := context.roles.saved) and fit_resolution(profile, every) != every:
-        raise saved.build_error(f"Periods of every={every!r} are")
     periods = build_periods(profile, every)
     keys = resolve_keys(context.schema, by, result_columns, period=periods.start)
     table = keys.rename_keys(evaluate_groups(context, keys.grouping, metrics, ci))

@@ -1,6 +1,6 @@
 """Opens saved states, and runs analyses on their cells."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -20,10 +20,10 @@ from polars_regmetrics._core.roles import Roles
 from polars_regmetrics._engine.execution.dataset import Dataset
 from polars_regmetrics._engine.execution.scan_provider import ScanProvider
 from polars_regmetrics._engine.execution.stored_provider import StoredProvider
+from polars_regmetrics._engine.source import TableSource
 from polars_regmetrics._engine.state import cells
 from polars_regmetrics._engine.state.manifest import check_mergeable, parse_manifest
 from polars_regmetrics._io.files.paths import Paths
-from polars_regmetrics._io.sources import TableSource
 from polars_regmetrics._io.state_files import StateFile, open_states
 
 
@@ -44,19 +44,20 @@ class StateRunner(AnalysisRunner):
         self._term_indices, self._resolutions = term_indices, resolutions
         super().__init__(source, partial(_attach_roles, roles))
 
-    def _create_context(self, resources: ExitStack) -> AnalysisContext:
+    def _create_provider(self, dataset: Dataset, resources: ExitStack) -> ScanProvider:
         assert self.roles.saved is not None
-        provider = StoredProvider(
-            Dataset(self.table, multiplicity=pl.col(cells.ROWS), resolutions=self._resolutions),
+        return StoredProvider(
+            replace(dataset, multiplicity=pl.col(cells.ROWS), resolutions=self._resolutions),
             resources,
             contents=self.roles.saved,
             term_indices=self._term_indices,
         )
-        return AnalysisContext(provider, self.roles)
 
-    def run_analysis[T](self, analyze: Callable[[AnalysisContext], T]) -> T:
+    def run_analysis[T](
+        self, analyze: Callable[[AnalysisContext], T], key_names: Sequence[str] = ()
+    ) -> T:
         try:
-            return super().run_analysis(analyze)
+            return super().run_analysis(analyze, key_names)
         except UnknownNameError as error:
             if error.kind != "column" or self.roles.saved is None:
                 raise

@@ -94,11 +94,11 @@ def open_selector(
 
 @ignore_float_errors
 def run_grouping_sets(
-    query: ScanQuery, cubes: Sequence[Cube], sets: Sequence[tuple[int, Sequence[str]]], frame: Frame
-) -> list[Array]:
+    cubes: Sequence[Cube], sets: Sequence[tuple[int, Sequence[str]]], query: ScanQuery, frame: Frame
+) -> Array:
     """Return the aggregates of each of `sets`: a cube's index, and the keys to roll it up to.
 
-    Each result has one row for each aggregate, and one column for each cell in row-major order.
+    There is one row for each aggregate, and one column for each set's cells in row-major order.
     """
     runners = (partial(backend.run_cubes, cubes=cubes) for backend in (llvm, polars_engine))
     results: list[Array] = _run_on_backend(next(runners), next(runners), query, frame, len(cubes))
@@ -109,4 +109,4 @@ def run_grouping_sets(
             cells = cells.reshape(-1, *cube.values())
             cells = np.concatenate([cells[:sum_count].sum(axes), cells[sum_count:].max(axes)])
         rolled_up.append(cells.reshape(len(cells), math.prod(cube[key] for key in keys)))
-    return rolled_up
+    return np.hstack(rolled_up)

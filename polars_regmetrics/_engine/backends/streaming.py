@@ -11,7 +11,9 @@ MAX_BATCH_BYTES = 2**24
 _STOP_TIMEOUT_SECONDS = 0.5  # A query sees the request to stop only at its next morsel.
 
 
-def stream_batches(rows: pl.LazyFrame, max_row_count: int) -> Generator[pl.DataFrame]:
+def stream_batches(
+    rows: pl.LazyFrame, max_row_count: int, max_byte_count: int = 0
+) -> Generator[pl.DataFrame]:
     """Yield `rows`. Closing or dropping the generator stops the query.
 
     `LazyFrame.collect_batches` sizes its batches in rows, queues several, and cannot be stopped.
@@ -19,6 +21,7 @@ def stream_batches(rows: pl.LazyFrame, max_row_count: int) -> Generator[pl.DataF
     results = SimpleQueue[pl.DataFrame | BaseException | None]()
     capacity, is_closed = threading.Semaphore(1), threading.Event()
     parts: list[pl.DataFrame] = []
+    max_byte_count = max_byte_count or MAX_BATCH_BYTES
     row_count = byte_count = 0
 
     def send_batch() -> None:
@@ -34,7 +37,7 @@ def stream_batches(rows: pl.LazyFrame, max_row_count: int) -> Generator[pl.DataF
         for part in morsel.iter_slices(max_row_count):
             size = int(part.estimated_size())
             if parts and (
-                row_count + part.height > max_row_count or byte_count + size > MAX_BATCH_BYTES
+                row_count + part.height > max_row_count or byte_count + size > max_byte_count
             ):
                 send_batch()
             parts.append(part)

@@ -2,6 +2,9 @@
 
 import datetime as dt
 import math
+from collections.abc import Sequence
+
+import polars as pl
 
 NAN = "CAST('NaN' AS DOUBLE)"
 
@@ -33,3 +36,11 @@ def format_literal(value: object) -> str:
     if isinstance(value, dt.date):
         return f"DATE '{value.isoformat()}'"
     return "'" + str(value).replace("'", "''") + "'"
+
+
+def restrict_segments(table: pl.DataFrame, conditions: Sequence[str]) -> pl.DataFrame:
+    """Return `table` with `conditions` appended to its column `where`, if it has one."""
+    if not conditions or "where" not in table:
+        return table
+    parts = [pl.col("where"), *map(pl.lit, conditions)]
+    return table.with_columns(pl.concat_str(parts, separator=" AND "))

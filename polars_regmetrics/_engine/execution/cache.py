@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 lazy from tempfile import TemporaryDirectory
 
@@ -11,7 +12,6 @@ import polars.selectors as cs
 from polars_regmetrics._core.columns import to_expr
 from polars_regmetrics._engine import backends
 from polars_regmetrics._engine.execution.dataset import Dataset
-from polars_regmetrics._io.sources import TableSource
 
 _MAX_CACHED_BYTES = 2**27
 _MIN_CELL_BYTES = 8
@@ -64,7 +64,7 @@ def materialize_filter(dataset: Dataset, names: Sequence[str]) -> Dataset:
     if dataset.row_filter is None or not dataset.is_in_memory:
         return dataset
     rows = dataset.source.frame.lazy().filter(dataset.row_filter).select(map(to_expr, names))
-    return Dataset(TableSource(rows.collect()))
+    return replace(dataset.with_frame(rows.collect()), row_filter=None)
 
 
 def materialize_expressions(

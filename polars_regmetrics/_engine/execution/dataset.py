@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import polars as pl
 
 from polars_regmetrics._core.columns import Frame, to_expr
+from polars_regmetrics._core.schema import list_root_columns
 from polars_regmetrics._engine import backends
 from polars_regmetrics._engine.backends import dask
 from polars_regmetrics._engine.backends.query import ScanQuery
+from polars_regmetrics._engine.execution.passes import AddedColumn, ScanJob
 from polars_regmetrics._engine.planning.specs import ROW_COUNT
-from polars_regmetrics._io.sources import TableSource
+from polars_regmetrics._engine.scheduler import PassScheduler, Scheduler
+from polars_regmetrics._engine.source import TableSource
 
 _SAMPLE_ROW_COUNT = 20_000
 _MULTIPLICITY = "§multiplicity"
@@ -29,6 +32,10 @@ class Dataset:
     """For the cells of a saved state, the number of rows that each stands for."""
     resolutions: Mapping[str, str | float] = frozendict()
     """For those cells, the length of the period that their time stands for, by its name."""
+    scheduler: Scheduler = Scheduler()  # noqa: RUF009
+    origin: pl.LazyFrame | None = None
+    added_columns: Sequence[tuple[AddedColumn, Sequence[str]]] = ()
+    """With `origin`, as in `ScanJob`."""
 
     @property
     def is_in_memory(self) -> bool:
@@ -42,24 +49,34 @@ class Dataset:
 
     def with_frame(self, frame: Frame) -> Dataset:
         """Return the same filter on a local `frame` of the same rows."""
-        return replace(self, source=TableSource(frame), client=None)
+        return replace(self, source=TableSource(frame), client=None, origin=None, added_columns=())
 
     def with_column(self, column: pl.Expr, stages: Sequence[Mapping[str, pl.Expr]] = ()) -> Dataset:
         """Return the same rows with one more `column`, which may read the temporary `stages`."""
-
-        def add_stages(frame: Frame) -> pl.LazyFrame:
-            return reduce(lambda rows, stage: rows.with_columns(**stage), stages, frame.lazy())
+        added, frame = AddedColumn(column, stages), self.source.frame
 
         def add_column(frame: Frame) -> Frame:
-            rows = add_stages(frame).with_columns(column)
             if isinstance(frame, pl.DataFrame):
-                return frame.with_columns(rows.select(to_expr(name)).collect().rechunk())
-            return rows.select(map(to_expr, dict.fromkeys([*self.source.schema, name])))
+                return frame.with_columns(added.compute_values(frame))
+            names = dict.fromkeys([*self.source.schema, added.name])
+            return added.add_stages(frame).with_columns(column).select(map(to_expr, names))
 
-        name = column.meta.output_name()
+        dataset = replace(self, source=self.source.map_frames(add_column))
+        if isinstance(frame, pl.DataFrame):
+            return dataset
+        schema = added.add_stages(frame).collect_schema()
         if not self.is_local:
-            dask.require_row_separable([column], add_stages(self.source.frame).collect_schema())
-        return replace(self, source=self.source.map_frames(add_column))
+            dask.require_row_separable([column], schema)
+        if not all(expr.meta.is_row_separable(schema=schema) for expr in added.expressions):
+            return replace(dataset, origin=None, added_columns=())
+        return replace(
+            dataset,
+            origin=frame if self.origin is None else self.origin,
+            added_columns=(
+                *self.added_columns,
+                (added, list_root_columns(schema, added.expressions)),
+            ),
+        )
 
     def get_rows(self, columns: Mapping[str, pl.Expr], condition: pl.Expr) -> pl.DataFrame:
         """Return `columns` in memory, on the rows where `condition` is true."""
@@ -102,10 +119,24 @@ class Dataset:
         can_slice = not self.source.text_byte_count
         return dask.map_partitions(self.client, job, self.source.partitions, can_slice=can_slice)
 
+    def reduce_partitions[T](
+        self, query: ScanQuery, run: Callable[[ScanQuery, Frame], T], merge: Callable[[list[T]], T]
+    ) -> T:
+        """Return `run` of `query` on these rows, or the `merge` of its results on their parts."""
+        query, frame = self.bind_query(query), self.source.frame
+        if not (self.is_local and isinstance(self.scheduler, PassScheduler)):
+            results = self.map_partitions(partial(run, query))
+            return results[0] if len(results) == 1 else merge(results)
+        origin = frame if self.origin is None else self.origin
+        stream = origin if isinstance(origin, pl.LazyFrame) else None
+        job = ScanJob(query, frame, run, merge, stream, self.added_columns)
+        return cast("T", self.scheduler.submit_job(job))
+
     def run_query(self, query: ScanQuery) -> pl.DataFrame:
         """Return the result of `query`, merged over all partitions."""
-        tables = self.map_partitions(partial(backends.run_scan, self.bind_query(query)))
-        return tables[0] if len(tables) == 1 else query.merge_results(tables, list(query.keys))
+        merge = partial(query.merge_results, keys=list(query.keys))
+        table: pl.DataFrame = self.reduce_partitions(query, backends.run_scan, merge)
+        return table
 
     def count_rows(self, query: ScanQuery) -> pl.DataFrame:
         """Return `run_query` of a `query` whose sums are counts, allowing for `multiplicity`."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
@@ -44,7 +45,7 @@ class PlanExecutor:
                 case MergeableScan():
                     state = self._run_mergeable_scan(step, state)
                 case OrderScan():
-                    state = self._run_order_scan(step, state)
+                    state = self._run_order_scans(state)
                 case WholeGroupScan():
                     state = self._run_whole_group_scan(step, state)
                 case DerivedValue():
@@ -146,7 +147,19 @@ class PlanExecutor:
         query = ScanQuery({column.key: column.expr for column in scan.inputs})
         return self._bind_parameters(query, scan, state)
 
-    def _run_order_scan(self, scan: OrderScan, state: AggregateState) -> AggregateState:
+    def _run_order_scans(self, state: AggregateState) -> AggregateState:
+        """Run together the order scans that `state` lacks, and has all the parameters of."""
+        known = {*state.table.columns, *state.shifts}
+        scans = (
+            scan
+            for scan in self._plan.steps
+            if isinstance(scan, OrderScan) and scan.specs[0].key not in known
+            if all(isinstance(leaf, InputColumn) or leaf.key in known for leaf in scan.leaves)
+        )
+        tables = self._dataset.scheduler.map_tasks(partial(self._select_statistics, state), scans)
+        return replace(state, table=state.table.hstack([c for table in tables for c in table]))
+
+    def _select_statistics(self, state: AggregateState, scan: OrderScan) -> pl.DataFrame:
         first = scan.specs[0]
         weights = self._build_simplifier(scan, state).reduce_term(first.weights)
         weight = weights.factors[0].expr if weights.factors else None
@@ -154,10 +167,9 @@ class PlanExecutor:
         # Positions are read per group, not per row, so they stay out of the join.
         row_scan = OrderScan((replace(first, dependencies=(first.value, *weights.nodes)),))
         query = self._build_row_query(row_scan, state)
-        columns = compute_order_statistics(
+        return compute_order_statistics(
             self._dataset, self._request.grouping, query, sample, scan.specs, state.table
         )
-        return replace(state, table=state.table.hstack(columns))
 
     def _run_whole_group_scan(self, scan: WholeGroupScan, state: AggregateState) -> AggregateState:
         aggregates = {spec.key: spec.expr for spec in scan.specs}

@@ -11,6 +11,7 @@ from itertools import combinations, compress
 import polars as pl
 lazy import numpy as np
 
+from polars_regmetrics._core.arrays import Array
 from polars_regmetrics._core.progress import wrap_with_progress
 from polars_regmetrics._engine import backends
 from polars_regmetrics._engine.backends import polars_engine
@@ -62,10 +63,9 @@ def aggregate_groups(
     ]
     dense_indices = list(compress(range(len(is_dense)), is_dense))
     tables = list(_roll_up_sets(dataset, grouping, query, dense_indices, sizes))
-    tables += (
-        aggregate_groups(dataset, grouping.get_set_keys(index), query)
-        for index in range(len(is_dense))
-        if not is_dense[index]
+    tables += dataset.scheduler.map_tasks(
+        lambda index: aggregate_groups(dataset, grouping.get_set_keys(index), query),
+        (index for index in range(len(is_dense)) if not is_dense[index]),
     )
     columns = [CELL, *query.keys, *query.aggregate_names]
     return pl.concat((table[columns] for table in tables), how="vertical_relaxed")
@@ -106,11 +106,9 @@ def _roll_up_sets(
         sizes = [{**{names[c]: grouping.sizes[c] for c in cube}, **unit_sizes} for cube in cubes]
         covered = [(cube, i) for cube, indices in enumerate(cubes.values()) for i in indices]
         sets = [(cube, [*(names[c] for c in grouping.sets[i]), *unit_sizes]) for cube, i in covered]
-        job = partial(backends.run_grouping_sets, dataset.bind_query(keyed), sizes, sets)
-        total, *others = map(np.hstack, dataset.map_partitions(job))
+        run = partial(backends.run_grouping_sets, sizes, sets)
+        total = dataset.reduce_partitions(keyed, run, partial(_merge_cells, 1 + len(query.sums)))
         _logger.debug("Scan rolled %d sets up from %d cubes.", len(sets), len(cubes))
-        for other in others:
-            merge_aggregates(total, other, 1 + len(query.sums))
         cells = np.concatenate([np.arange(*grouping.offsets[i : i + 2]) for _, i in covered])
         occupied = np.flatnonzero(total[0])
         cell_indices, *units = np.unravel_index(occupied, [len(cells), *unit_sizes.values()])
@@ -119,6 +117,12 @@ def _roll_up_sets(
         yield pl.DataFrame(
             dict(zip(all_names, [*keys, *total.take(occupied, axis=1)], strict=True))
         )
+
+
+def _merge_cells(sum_count: int, parts: Sequence[Array]) -> Array:
+    for other in parts[1:]:
+        merge_aggregates(parts[0], other, sum_count)
+    return parts[0]
 
 
 def _choose_cubes(

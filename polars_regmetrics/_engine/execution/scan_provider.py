@@ -16,8 +16,10 @@ from polars_regmetrics._engine.binning.time_profile import TimeProfile
 from polars_regmetrics._engine.execution import cache
 from polars_regmetrics._engine.execution.dataset import Dataset
 from polars_regmetrics._engine.execution.executor import PlanExecutor
+from polars_regmetrics._engine.execution.passes import run_pass
 from polars_regmetrics._engine.execution.top_rows import select_top_rows
 from polars_regmetrics._engine.planning.plan import AggregateRequest, build_plan
+from polars_regmetrics._engine.scheduler import PassScheduler, Scheduler
 from polars_regmetrics._engine.state.aggregate_state import AggregateState
 lazy from polars_regmetrics._engine.execution import profiling
 
@@ -29,6 +31,22 @@ class ScanProvider:
     dataset: Dataset
     resources: ExitStack
     _is_materialized: bool = False
+
+    @property
+    def scheduler(self) -> Scheduler:
+        return self.dataset.scheduler
+
+    @property
+    def has_rows(self) -> bool:
+        return True
+
+    def open_rows(self, subject: str) -> Self:
+        return self
+
+    def share_passes(self) -> Self:
+        if self.scheduler.is_concurrent:
+            return self
+        return replace(self, dataset=replace(self.dataset, scheduler=PassScheduler(run_pass)))
 
     @property
     def is_in_memory(self) -> bool:
@@ -74,10 +92,10 @@ class ScanProvider:
             dataset, [to_expr(n).cast(pl.Categorical(pl.Categories.random())) for n in text_names]
         )
         encoded = dict(zip(text_names, columns, strict=True))
-        profiles = [
-            profiling.compute_column_profile(dataset, name, encoded.get(name, to_expr(name)))
-            for name in wrap_with_progress(names, "Binning")
-        ]
+        profiles = self.scheduler.map_tasks(
+            lambda n: profiling.compute_column_profile(dataset, n, encoded.get(n, to_expr(n))),
+            wrap_with_progress(names, "Binning"),
+        )
         if not dataset.is_in_memory:
             # Later scans read codes, so a Categorical's mapping must outlive the profiles.
             self.resources.callback(len, profiles)

@@ -61,6 +61,13 @@ class StoredProvider(ScanProvider):
     def is_cached(self) -> bool:
         return True
 
+    @property
+    def has_rows(self) -> bool:
+        return False
+
+    def open_rows(self, subject: str) -> Self:
+        raise self.contents.build_error(f"{subject} needs the rows, which are")
+
     def get_schema(self) -> pl.Schema:
         schema = super().get_schema()
         return pl.Schema({n: schema[n] for n in schema if not n.startswith(_STORED_PREFIXES)})

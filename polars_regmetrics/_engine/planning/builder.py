@@ -150,7 +150,7 @@ class SpecBuilder:
     ) -> PlannedMetric:
         """Plan `metric` of `model`, on the rows where `paired_columns` are not null either."""
         roles = self._roles
-        if roles.saved and not any(map(metric.is_equivalent, roles.saved.metrics.values())):
+        if roles.saved and not roles.has_metric(metric):
             raise roles.saved.build_error(f"The metric {metric.name} is")
         point, quantiles = metric.select_columns(model, has_actual=roles.actual is not None)
         extras = self.resolve_extra_columns(metric, model)

@@ -7,8 +7,8 @@ import polars as pl
 from polars_regmetrics._core.columns import to_expr
 from polars_regmetrics._core.errors import InputError, format_key
 from polars_regmetrics._core.schema import is_label_dtype, resolve_column, unify_keys
+from polars_regmetrics._engine.source import TableSource
 from polars_regmetrics._io.preparation.identity import normalize_key
-from polars_regmetrics._io.sources import TableSource
 
 
 def _check_unique(

@@ -12,10 +12,10 @@ from polars_regmetrics._core.columns import Column, Frame, build_series_label, t
 from polars_regmetrics._core.errors import InputError, build_name_error
 from polars_regmetrics._core.roles import HISTORY_SCALES, HORIZON, Roles
 from polars_regmetrics._core.schema import is_date_dtype, resolve_column, resolve_float
+from polars_regmetrics._engine.source import TableSource
 from polars_regmetrics._io.preparation import scales
 from polars_regmetrics._io.preparation.history import SERIES_INDEX, History, HistoryBlock
 from polars_regmetrics._io.preparation.timeline import CUTOFF, TIME, Timeline, cast_time
-from polars_regmetrics._io.sources import TableSource
 
 _STOP, _IS_PREDICTED = "§stop", "§is predicted"
 
@@ -27,9 +27,9 @@ class HistorySource:
     source: TableSource
     season: int
 
-    def reinfer_schema(self) -> bool:
-        """After a failed scan, infer the dtypes from all rows. Return False if that was done."""
-        source = self.source.reinfer_schema()
+    def reopen_after(self, error: BaseException) -> bool:
+        """Apply `TableSource.reopen_after`, and return whether that changed the source."""
+        source = self.source.reopen_after(error)
         self.source = source or self.source
         return source is not None
 

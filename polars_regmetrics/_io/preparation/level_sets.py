@@ -13,7 +13,7 @@ from polars_regmetrics._core.roles import HORIZON, QuantileForecast, Roles, roun
 from polars_regmetrics._core.schema import is_label_dtype, list_root_columns
 from polars_regmetrics._engine.backends.query import ScanQuery
 from polars_regmetrics._engine.execution.dataset import Dataset
-from polars_regmetrics._io.sources import TableSource
+from polars_regmetrics._engine.source import TableSource
 
 _SET = "§level set"
 

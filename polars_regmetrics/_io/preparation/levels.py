@@ -11,11 +11,11 @@ from polars_regmetrics._core.errors import InputError, format_key
 from polars_regmetrics._core.roles import HORIZON, PointPrediction, Roles
 from polars_regmetrics._core.schema import resolve_column, resolve_float
 from polars_regmetrics._core.validity import has_nonzero_weight
+from polars_regmetrics._engine.source import TableSource
 from polars_regmetrics._io.preparation import backtests, scales
 from polars_regmetrics._io.preparation.backtests import HistorySource
 from polars_regmetrics._io.preparation.history import MAX_MATRIX_CELLS
 from polars_regmetrics._io.preparation.identity import check_unique_forecasts
-from polars_regmetrics._io.sources import TableSource
 
 
 def _list_date_names(source: TableSource, roles: Roles) -> list[str]:

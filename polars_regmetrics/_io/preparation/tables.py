@@ -12,13 +12,13 @@ from polars_regmetrics._core.errors import InputError
 from polars_regmetrics._core.roles import HORIZON, Roles, SampleForecast
 from polars_regmetrics._core.samples import STATISTICS, build_sample_statistics
 from polars_regmetrics._core.schema import is_date_dtype, resolve_column, resolve_float
+from polars_regmetrics._engine.source import TableSource
 from polars_regmetrics._io.preparation import backtests
 from polars_regmetrics._io.preparation.backtests import HistorySource
 from polars_regmetrics._io.preparation.identity import check_unique_forecasts
 from polars_regmetrics._io.preparation.long_format import list_value_names, pivot_forecasts
 from polars_regmetrics._io.preparation.long_rows import LongLayout
 from polars_regmetrics._io.preparation.timeline import cast_time
-from polars_regmetrics._io.sources import TableSource
 
 _ORIGIN_NAME = re.compile(r"(?i)forecast|origin|reference|cutoff|issue|made|as.?of|predict|run|fit")
 

@@ -1,13 +1,25 @@
 """The section on a backtest: the ranking, the horizons, the cutoffs and the worst series."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import polars as pl
 
+from polars_regmetrics._analysis.scoring import worst_series
+from polars_regmetrics._analysis.scoring.evaluate import evaluate_metrics
+from polars_regmetrics._analysis.scoring.rank_models import rank_models
 from polars_regmetrics._charts import forecast_charts, table_charts
 from polars_regmetrics._charts.drawing import list_models
-from polars_regmetrics._report.blocks import Block, Cell, Figure, Paragraph, Section, Table
+from polars_regmetrics._core.columns import to_expr
+from polars_regmetrics._core.roles import HORIZON
+from polars_regmetrics._core.schema import is_date_dtype
+from polars_regmetrics._definition.metric import Metric
+from polars_regmetrics._report.blocks import Block, Cell, Figure, Paragraph, Table
+from polars_regmetrics._report.calls import PageTable, hide_small_rows
+from polars_regmetrics._report.inputs import ReportInputs, run_once
+from polars_regmetrics._report.options import CONFIDENCE_LEVEL
 from polars_regmetrics._report.view import (
     View,
     build_text_column,
@@ -17,8 +29,85 @@ from polars_regmetrics._report.view import (
     quote_name,
 )
 
+_MAX_STEP_COUNT = 400
 
-def render_backtest(view: View) -> Section:
+
+def _rank_models(inputs: ReportInputs, metric: Metric) -> Iterator[PageTable]:
+    """Yield `rank_models`. It alone keeps the rows that some model skipped."""
+    context, rows = inputs.context, inputs.rows
+    if len(models := context.roles.models) < 2 or not (
+        context.provider.has_rows or context.roles.backtest.series
+    ):
+        return
+    call = None
+    if rows.skipping_models:
+        context = rows.context.filter_rows(rows.is_scorable).with_models(models)
+    else:
+        call = inputs.format_call(context, "rank_models", metric=metric)
+    yield PageTable("ranking", rank_models(context, metric, None, None, CONFIDENCE_LEVEL), call)
+
+
+@run_once
+def _evaluate_steps(inputs: ReportInputs) -> list[PageTable]:
+    """Return the metrics by horizon and by cutoff, where those have a few ordered values."""
+    context, backtest, metrics = inputs.context, inputs.context.roles.backtest, inputs.metrics
+
+    def evaluate_by(item: tuple[str, str]) -> PageTable:
+        name, column = item
+        table = evaluate_metrics(
+            context, to_expr(column).alias("period"), metrics, CONFIDENCE_LEVEL
+        )
+        arguments = {"by": column, "metrics": [*metrics.values()], "ci": CONFIDENCE_LEVEL}
+        call = inputs.format_call(context, "evaluate", **arguments)
+        call += f'.rename({{{json.dumps(column, ensure_ascii=False)}: "period"}})'
+        return hide_small_rows(PageTable(name, table, call), inputs.options.min_rows, "period")
+
+    columns = {"by_horizon": HORIZON, "by_cutoff": backtest.cutoff or backtest.origin}
+    items = (
+        (name, column)
+        for name, column in columns.items()
+        if column in context.schema and column
+        if (dtype := context.schema[column]).is_numeric() or is_date_dtype(dtype)
+    )
+    results = context.map_tasks(evaluate_by, items)
+    return [each for each in results if 1 < each.table["period"].n_unique() <= _MAX_STEP_COUNT]
+
+
+@run_once
+def _find_worst_series(inputs: ReportInputs) -> dict[str, dict[str, pl.DataFrame]]:
+    """Return the worst series and their forecasts, by table and metric."""
+    context, roles, profiles = (
+        inputs.context,
+        inputs.context.roles,
+        inputs.context.get_time_profiles(),
+    )
+    if not roles.backtest.series:
+        return {}
+    worst = worst_series.list_worst_series(context, inputs.metrics, inputs.options.min_rows)
+    has_forecasts = roles.actual is not None and roles.point_columns and context.provider.has_rows
+    if len(profiles) != 1 or not has_forecasts or not any(map(len, worst.values())):
+        return {"worst_series": worst}
+    context = replace(context, roles=replace(roles, time=profiles[0].time))
+    forecasts = worst_series.list_worst_forecasts(context, inputs.metrics, worst)
+    return {"worst_series": worst, "worst_forecasts": forecasts}
+
+
+def compute_tables(inputs: ReportInputs, metric: Metric) -> Iterator[PageTable]:
+    """Yield the tables of a backtest."""
+    backtest = inputs.context.roles.backtest
+    if not (backtest.window_names or backtest.origin):
+        return
+    ranking, steps, worst = inputs.context.run_tasks(
+        lambda: list(_rank_models(inputs, metric)),
+        partial(_evaluate_steps, inputs),
+        partial(_find_worst_series, inputs),
+    )
+    yield from ranking + steps
+    if worst and worst["worst_series"][metric.name].height:
+        yield from (PageTable(name, tables[metric.name]) for name, tables in worst.items())
+
+
+def render_blocks(view: View) -> Sequence[Block]:
     """Return the section, which is empty for an ordinary table."""
     steps = [name for name in ("horizon", "cutoff") if view.filter_table(f"by_{name}").height]
     blocks: list[Block] = [*_render_ranking(view)]
@@ -27,7 +116,7 @@ def render_backtest(view: View) -> Section:
     blocks += _render_worst_series(view)
     sentences = [_describe_best_set(view), _describe_horizons(view), _describe_worst_series(view)]
     lead = [Paragraph(" ".join(filter(None, sentences)), "lead")] if blocks else []
-    return Section("backtest", "Backtest", [*lead, *blocks])
+    return [*lead, *blocks]
 
 
 def _describe_best_set(view: View) -> str:
@@ -80,11 +169,12 @@ def _render_ranking(view: View) -> Iterator[Block]:
 def _build_step_figure(view: View, name: str) -> Figure:
     table = view.tables[f"by_{name}"]
     return Figure(
-        f"by_{name}: {view.metric.name}",
+        f"by_{name}",
         f"{capitalize_text(view.title)} by {name}",
         "The band is the 95% interval.",
-        partial(table_charts.plot_steps, table, metric=view.metric),
+        partial(table_charts.plot_drift, table, metric=view.metric),
         tuple(list_models(table)),
+        view.metric.name,
     )
 
 
@@ -113,8 +203,9 @@ def _render_worst_series(view: View) -> Iterator[Block]:
         cutoff = f", from its worst cutoff, {format_time(row['cutoff'])}" if "cutoff" in row else ""
         rows = view.tables["worst_forecasts"].filter(pl.col("position") == row["position"])
         yield Figure(
-            f"worst_forecasts {row['position']}: {view.metric.name}",
+            f"worst_forecasts {row['position']}",
             f"Series {quote_name(row['series'])}",
             f"Gray squares are the actuals, and dots the forecast{cutoff}.",
             partial(forecast_charts.plot_forecast, rows),
+            metric_name=view.metric.name,
         )

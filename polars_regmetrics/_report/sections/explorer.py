@@ -1,20 +1,80 @@
 """The segment explorer: its section, and the tables that its script selects from."""
 
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import polars as pl
 
 from polars_regmetrics._analysis.segments.candidates import format_exclusions
-from polars_regmetrics._analysis.segments.pooling import MAX_LISTED_LABELS
-from polars_regmetrics._charts import error_charts
-from polars_regmetrics._report.blocks import Explorer, Figure, Paragraph, Section, Table
+from polars_regmetrics._analysis.segments.pooling import MAX_LISTED_LABELS, pool_segments
+from polars_regmetrics._charts import error_charts, table_charts
+from polars_regmetrics._charts.drawing import ChartStyle, Spec
+from polars_regmetrics._definition.metric import Metric
+from polars_regmetrics._report.blocks import Block, Explorer, Figure, Paragraph, Table
+from polars_regmetrics._report.calls import PageTable
+from polars_regmetrics._report.inputs import ReportInputs, run_once
+from polars_regmetrics._report.leaderboard import rank_values
+from polars_regmetrics._report.options import CONFIDENCE_LEVEL
 from polars_regmetrics._report.results import ReportResults
+from polars_regmetrics._report.sections.worst_segments import find_segments
 from polars_regmetrics._report.view import View, build_text_column, join_names
 
 _MAX_FALLBACK_ROWS = 100
 _EXPORT_DIGITS = 6
+_EXPLORER_COLUMNS = ("complement", "description")
 _VALUE_NAMES = ("value", "value_lo", "value_hi", "rank")
+
+
+@run_once
+def _evaluate_segments(inputs: ReportInputs) -> tuple[dict[str, pl.DataFrame], pl.DataFrame | None]:
+    """Return each metric in each segment and, where rows have errors, the boxes of those."""
+    columns, roles = inputs.segment_columns, inputs.detailed_models.roles
+    context = inputs.context.with_provider(columns.context.provider)
+    min_rows, leading = inputs.options.min_rows, inputs.choice.leading
+    segments, found = context.run_tasks(
+        partial(pool_segments, context, columns.profiles, leading, min_rows),
+        partial(find_segments, inputs),
+    )
+    labels = {w: label for table in found.values() for w, label in table["where", "segment"].rows()}
+    segments, has_errors = (
+        segments.add_segments(labels),
+        roles.point_columns and context.provider.has_rows,
+    )
+    by_metric, boxes = context.run_tasks(
+        partial(segments.evaluate_metrics, inputs.metrics, CONFIDENCE_LEVEL),
+        lambda: segments.compute_boxes(roles.models) if has_errors else None,
+    )
+    return by_metric, boxes
+
+
+def compute_tables(inputs: ReportInputs, metric: Metric) -> Iterator[PageTable]:
+    """Yield the explorer's tables, and those of `segment_chart` and `error_distribution`."""
+    if not inputs.segment_names:
+        return
+    by_metric, boxes = _evaluate_segments(inputs)
+    table = by_metric[metric.name]
+    yield PageTable("explorer", table.with_columns(rank=rank_values(metric).over("predicted")))
+    if boxes is not None:
+        yield PageTable("explorer_errors", boxes)
+    yield PageTable("segments", segments := table.drop_nulls("column").drop(_EXPLORER_COLUMNS))
+    for name in inputs.segment_names:
+        own = segments.filter(column=pl.lit(name))
+        if own["where"].count():  # Otherwise all of its segments are pooled.
+            yield PageTable(f"segments: {name}", own)
+            if boxes is not None:
+                errors = boxes.filter(column=pl.lit(name)).drop(_EXPLORER_COLUMNS)
+                yield PageTable(f"error_distribution: {name}", errors)
+
+
+def list_column_plots(results: ReportResults) -> dict[str, Callable[[ChartStyle], Spec]]:
+    """Return the charts of each segment column, by the name of their table."""
+    tables, metric = results.leading.tables, results.leading.metric
+    plots: dict[str, Callable[..., Spec]] = {}
+    for name in results.segment_names:
+        plots[f"segments: {name}"] = partial(table_charts.plot_segments, metric=metric)
+        plots[f"error_distribution: {name}"] = error_charts.plot_boxes
+    return {name: partial(plot, tables[name]) for name, plot in plots.items() if name in tables}
 
 
 def to_json_values(column: pl.Series) -> list[Any]:
@@ -75,13 +135,12 @@ def build_segment_figure(results: ReportResults) -> Figure | None:
     return Figure("explorer_errors", "Errors in this segment", caption, plot)
 
 
-def render_explorer(view: View) -> Section:
+def render_blocks(view: View) -> Sequence[Block]:
     """Return the section of the explorer."""
     results, table = view.results, view.sort_segments()
-    section = partial(Section, "explorer", "Segment explorer")
     if not table.height:
         reasons = format_exclusions(results.exclusion_reasons)
-        return section([Paragraph(f"Columns not used: {reasons}.", "note")] if reasons else [])
+        return [Paragraph(f"Columns not used: {reasons}.", "note")] if reasons else []
     shown = table.head(_MAX_FALLBACK_ROWS)
     worst = shown.row(0, named=True)
     lead = (
@@ -106,4 +165,4 @@ def render_explorer(view: View) -> Section:
         view.build_column(view.title, shown, "value"),
     )
     fallback = Table(f"The {shown.height} worst segments", columns, shown)
-    return section([Paragraph(lead, "lead"), Explorer(fallback), Paragraph(note, "note")])
+    return [Paragraph(lead, "lead"), Explorer(fallback), Paragraph(note, "note")]

@@ -113,7 +113,7 @@ def list_few_values(context: AnalysisContext, key: pl.Expr, max_count: int) -> p
     """Return the sorted distinct values of `key`, or None if there are more than `max_count`."""
     if context.provider.get_sample([key]).to_series().n_unique() > max_count:
         return None
-    table = context.provider.get_aggregates(AggregateRequest(grouping=group_by_keys(key=key))).table
+    table = context.get_aggregates(AggregateRequest(grouping=group_by_keys(key=key))).table
     return table["key"] if table.height <= max_count else None
 
 

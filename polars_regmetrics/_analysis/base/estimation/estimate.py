@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+from polars_regmetrics._analysis.base.estimation.delta_method import DeltaMethod
 from polars_regmetrics._engine.planning.planned_rows import PlannedMetric
 from polars_regmetrics._engine.planning.specs import AggregateSpec, Sum
-from polars_regmetrics._inference.variance import DeltaMethod
 
 
 @dataclass(frozen=True, eq=False)

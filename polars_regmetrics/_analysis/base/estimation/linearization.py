@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from polars_regmetrics._analysis.base.context import AnalysisContext
+from polars_regmetrics._analysis.base.estimation.delta_method import DeltaMethod
 from polars_regmetrics._core.arrays import Array, ignore_float_errors
 from polars_regmetrics._core.errors import InputError
 from polars_regmetrics._core.quantile_rule import compute_mid_ranks
@@ -38,13 +39,11 @@ from polars_regmetrics._engine.planning.specs import (
     build_sum,
 )
 from polars_regmetrics._engine.state.aggregate_state import GROUP_INDEX, AggregateState
-from polars_regmetrics._inference.formula import evaluate_formula
-from polars_regmetrics._inference.variance import DeltaMethod, compute_gradient
+from polars_regmetrics._inference.formula import RELATIVE_STEP, compute_gradient, evaluate_formula
 
 type _Stages = list[dict[str, pl.Expr]]
 """Temporary columns. Each stage may read those of the stages before it."""
 
-_RELATIVE_STEP = 1e-6
 _COUNT_STEP = 0.05  # A formula may round a share of a count, so a tiny step would see a jump.
 _RANK_STEP = 1e-4
 _MIN_TIED_ROWS = 2
@@ -64,15 +63,15 @@ def linearize_metrics(
         context = _add_ranks(context, rank, grouping)
     linearizers = {planned: _Linearizer(each, grouping) for planned, each in by_metric.items()}
     specs = tuple(spec for each in linearizers.values() for spec in each.specs)
-    state = context.provider.get_aggregates(AggregateRequest(specs, grouping))
-    provider, means, names = context.provider, {}, set[str]()
+    state = context.get_aggregates(AggregateRequest(specs, grouping))
+    provider, means, by_name = context.provider, {}, dict[str, _Linearizer]()
     for planned, linearizer in linearizers.items():
         name = compute_key("pseudo-value", linearizer.planned.formula, *grouping.input_expressions)
-        if name not in names:
-            column, stages = linearizer.build_pseudo_value(context, state)
-            provider = provider.with_column(column.alias(name), stages)
-            names.add(name)
+        by_name.setdefault(name, linearizer)
         means[planned] = influence.plan_column_mean(linearizer.planned, pl.col(name))
+    columns = context.map_tasks(lambda x: x.build_pseudo_value(context, state), by_name.values())
+    for name, (column, stages) in zip(by_name, columns, strict=True):
+        provider = provider.with_column(column.alias(name), stages)
     return context.with_provider(provider), state, means
 
 
@@ -96,7 +95,7 @@ def _list_rank_inputs(rank: RankColumn) -> dict[str, pl.Expr]:
 
 def _mask_ranked(context: AnalysisContext, rank: RankColumn, x: pl.Expr) -> pl.Expr:
     conditions = (condition.expr for condition in rank.weights.conditions)
-    return pl.when(context.provider.row_filter, *conditions).then(x)
+    return pl.when(context.require_rows("A metric of ranks").row_filter, *conditions).then(x)
 
 
 def _apply_by_group(x: pl.Expr, grouping: GroupKeys) -> pl.Expr:
@@ -105,7 +104,7 @@ def _apply_by_group(x: pl.Expr, grouping: GroupKeys) -> pl.Expr:
 
 def _add_ranks(context: AnalysisContext, rank: RankColumn, grouping: GroupKeys) -> AnalysisContext:
     assert rank.value is not None
-    if not context.provider.is_local:
+    if not context.require_rows("A metric of ranks").is_local:
         raise InputError(
             "A metric of ranks needs each group's rows in one process, so it cannot be merged "
             "across Dask's workers. Choose another metric, or omit client=."
@@ -167,7 +166,7 @@ class _Linearizer:
         changed = replace(state, table=table)
         if stale:
             request = AggregateRequest(specs, self._grouping)
-            changed = context.provider.get_aggregates(request, changed)
+            changed = context.get_aggregates(request, changed)
         return evaluate_formula(self.planned.formula, changed.arrays)
 
     def _compute_level_slope(
@@ -202,15 +201,15 @@ class _Linearizer:
         row_counts = sums[planned.row_count.key]
 
         def compute_partials(formula: pl.Expr, specs: Sequence[Sum]) -> dict[Sum, Array]:
-            steps = {
-                s.key: _RELATIVE_STEP * np.sqrt(row_counts * sums[build_product_sum([s, s]).key])
+            sizes = {
+                s.key: np.sqrt(row_counts * sums[build_product_sum([s, s]).key])
                 if s.term.factors or "kth_largest" not in planned.metric.trace.reducers
-                else _COUNT_STEP * sums[s.key]
+                else _COUNT_STEP / RELATIVE_STEP * sums[s.key]
                 for s in specs
             }
-            gradient = compute_gradient(formula, sums, steps)
+            gradient = compute_gradient(formula, sums, sizes)
             # A finite metric does not depend on an infinite sum, which only detects NaN.
-            return {s: np.where(np.isfinite(steps[s.key]), gradient[s.key], 0.0) for s in specs}
+            return {s: np.where(np.isfinite(sizes[s.key]), gradient[s.key], 0.0) for s in specs}
 
         coefficients, totals = compute_partials(planned.formula, planned.sums), {}
         for spec, method in self._delta_methods.items():

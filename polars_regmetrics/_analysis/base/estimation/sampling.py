@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
-from polars_regmetrics._analysis.base.averaging import compute_aggregates, pool_single_steps
+from polars_regmetrics._analysis.base.averaging import pool_single_steps
 from polars_regmetrics._analysis.base.context import AnalysisContext
 from polars_regmetrics._analysis.base.estimation import intervals
 from polars_regmetrics._analysis.base.estimation.assumptions import choose_dependence
@@ -27,6 +27,7 @@ from polars_regmetrics._engine.planning.planned_rows import PlannedMetric, plan_
 from polars_regmetrics._engine.planning.specs import (
     AggregateSpec,
     OrderStatistic,
+    Sum,
     build_order_statistic,
 )
 from polars_regmetrics._engine.state.aggregate_state import AggregateState
@@ -35,12 +36,16 @@ from polars_regmetrics._inference.formula import evaluate_formula
 lazy from polars_regmetrics._analysis.base.estimation.linearization import linearize_metrics
 
 
+class NonFiniteMetricError(InputError):
+    """A metric is NaN or infinite over all rows."""
+
+
 def require_testable(metric: Metric, method: str) -> None:
     """Raise InputError unless a difference in `metric` has a standard error."""
     if metric.trace.is_opaque:
         reason = "combines rows without the reducers of prm.Rows. Write it with those"
     elif not metric.is_linearizable:
-        reason = "rests on one extreme row. Use a quantile, such as quantile_ae:0.99"
+        reason = "depends on one extreme row. Use a quantile, such as quantile_ae:0.99"
     elif not (metric.definition.interval or metric.definition.is_builtin):
         reason = "is declared with interval=False. Choose another metric"
     else:
@@ -51,11 +56,21 @@ def require_testable(metric: Metric, method: str) -> None:
 def require_finite(name: str, metric: Metric, values: Sequence[float], subject: str) -> None:
     """Raise InputError unless the overall `values` of `metric` for the model `name` are finite."""
     if not np.isfinite(values).all():
-        raise InputError(
+        raise NonFiniteMetricError(
             f'{metric.name} of "{name}" is not a finite number over all rows, so no {subject} can '
             "be compared with it. Filter out the rows with NaN or infinity, or choose another "
             "metric."
         )
+
+
+def is_total(planned: PlannedMetric) -> bool:
+    """Return whether the formula of `planned`, over sums, doubles with the sample."""
+    keys = sorted(set(planned.formula.meta.root_names()))
+    counts = {s.key for s in planned.specs if isinstance(s, Sum) and not s.term.factors}
+    # The sums are arbitrary, but of a positive variance.
+    sums = {k: np.array([1e3, 2e3]) * (50 if k in counts else 1 + i) for i, k in enumerate(keys)}
+    value, doubled = evaluate_formula(planned.formula, sums)
+    return bool(value and np.isclose(doubled, 2 * value, atol=0))
 
 
 def prepare_inference(
@@ -81,13 +96,11 @@ def sample_aggregates(
     """Compute `estimates` and `other_specs`, with the sums by unit that `dependence` needs."""
     specs = (*other_specs, *plan_zero_counts(context), *(s for e in estimates for s in e.specs))
     request = AggregateRequest(specs, grouping, dependence.unit_keys)
-    state = compute_aggregates(context, request, base)
+    state = context.get_aggregates(request, base)
     sampled = SampledState(dependence, state)
-    return replace(
-        sampled,
-        short_groups=request_short_groups(context, sampled, grouping, estimates),
-        uninformative_groups=find_eventless_groups(context, state, grouping, estimates),
-    )
+    short_groups = request_short_groups(context, sampled, grouping, estimates)
+    eventless_groups = find_eventless_groups(context, state, grouping, estimates)
+    return replace(sampled, short_groups=short_groups, uninformative_groups=eventless_groups)
 
 
 def _replace_by_means(
@@ -174,7 +187,7 @@ def _estimate_quantile_intervals(
             )
     base = sampled.state.with_parameters(*(pl.Series(*item) for item in levels.items()))
     request = AggregateRequest(tuple(bounds.values()), grouping)
-    sums = context.provider.get_aggregates(request, base).arrays
+    sums = context.get_aggregates(request, base).arrays
     found = {}
     for planned, (quantile, share) in shares.items():
         ends = ({**sums, quantile.key: sums[bounds[planned, sign].key]} for sign in (-1, 1))

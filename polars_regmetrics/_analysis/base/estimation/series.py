@@ -34,11 +34,17 @@ def _filter_steps(
     return context.with_provider(provider)
 
 
-def _count_cells(context: AnalysisContext, time: TimeProfile, key: pl.Expr) -> pl.DataFrame:
-    request = AggregateRequest(
-        grouping=group_by_keys(tick=time.compute_block(time.day_starts), id=key)
-    )
-    return context.provider.get_aggregates(request).table.rename({ROW_COUNT.key: "rows"})
+def _count_cells(
+    context: AnalysisContext, time: TimeProfile, names: Sequence[str]
+) -> dict[str, pl.DataFrame]:
+    """Return, for each of `names`, the `rows` of each day, as `tick`, and value, as `id`."""
+
+    def count_column(name: str) -> pl.DataFrame:
+        grouping = group_by_keys(tick=time.compute_block(time.day_starts), id=to_expr(name))
+        table = context.get_aggregates(AggregateRequest(grouping=grouping)).table
+        return table.rename({ROW_COUNT.key: "rows"})
+
+    return dict(zip(names, context.map_tasks(count_column, names), strict=True))
 
 
 def _has_regular_cells(cells: pl.DataFrame) -> bool:
@@ -88,9 +94,8 @@ def detect_series_keys(
     centers: list[int] = cumulative.searchsorted(targets).tolist()
     # One step rules out most columns, at a small fraction of the cost of the windows.
     probe = _filter_steps(context, time, [slice(centers[1], centers[1] + 1)], names)
-    if not (
-        names := [n for n in names if _has_regular_cells(_count_cells(probe, time, to_expr(n)))]
-    ):
+    by_name = _count_cells(probe, time, names)
+    if not (names := [name for name in names if _has_regular_cells(by_name[name])]):
         return {}
     windows = [slice(0, step_count)]
     if step_count > 2 * _WINDOW_LENGTH * len(centers):
@@ -103,11 +108,11 @@ def detect_series_keys(
         windows = [slice(start, start + _WINDOW_LENGTH) for start in starts]
     sample = _filter_steps(context, time, windows, names)
     window_starts = pl.Series([float(window.start) for window in windows])
-    id_counts = {}
-    for name in names:
-        cells = _count_cells(sample, time, to_expr(name))
-        if _has_regular_cells(cells) and _has_recurring_ids(cells, window_starts):
-            id_counts[name] = cells["id"].n_unique()
+    id_counts = {
+        name: cells["id"].n_unique()
+        for name, cells in _count_cells(sample, time, names).items()
+        if _has_regular_cells(cells) and _has_recurring_ids(cells, window_starts)
+    }
     return _select_keys(sample, id_counts)
 
 
@@ -119,19 +124,24 @@ def build_series_key(names: tuple[str, ...]) -> pl.Expr:
 def count_ids(context: AnalysisContext, names: Sequence[str]) -> int:
     """Return the number of distinct combinations of the columns in `names`."""
     request = AggregateRequest(grouping=group_by_columns(names))
-    return context.provider.get_aggregates(request).table.height
+    return context.get_aggregates(request).table.height
 
 
 def _select_keys(
     context: AnalysisContext, id_counts: Mapping[str, int]
 ) -> dict[tuple[str, ...], int]:
     """Drop the columns that a finer one determines. Join those that each have too few ids."""
+    if len(id_counts) < 2:
+        return {(name,): count for name, count in id_counts.items()}
+    ids = context.get_aggregates(AggregateRequest(grouping=group_by_columns(id_counts))).table
+    ids = ids[:, : len(id_counts)]
+    ids.columns = list(id_counts)
     names: list[str] = []
     for name in sorted(id_counts, key=lambda name: -id_counts[name]):
         if len(names) < _MAX_KEY_COUNT and all(
-            count_ids(context, [finer, name]) > id_counts[finer] for finer in names
+            ids[finer, name].n_unique() > id_counts[finer] for finer in names
         ):
             names.append(name)
     if large := [name for name in names if id_counts[name] >= MIN_SERIES_COUNT]:
         return {(name,): id_counts[name] for name in large}
-    return {tuple(names): count_ids(context, names)} if names else {}
+    return {tuple(names): ids[names].n_unique()}

@@ -5,7 +5,6 @@ from collections.abc import Collection
 import numpy as np
 import polars as pl
 
-from polars_regmetrics._analysis.base.averaging import compute_aggregates
 from polars_regmetrics._analysis.base.context import AnalysisContext
 from polars_regmetrics._analysis.base.estimation.autocorrelation import (
     MAX_LAG,
@@ -115,7 +114,7 @@ def request_short_groups(
     request = AggregateRequest(
         (*specs, *(s for extent in extents.values() for s in extent)), grouping
     )
-    short_state = compute_aggregates(context, request, state.select_keys(is_short))
+    short_state = context.get_aggregates(request, state.select_keys(is_short))
     step_counts: dict[Sum, Array] = {}
     for count, (first, last) in extents.items():
         ticks = [-short_state.arrays[first.key], short_state.arrays[last.key]]
@@ -132,9 +131,7 @@ def request_short_groups(
     slot_length = max(slot_length, 1 + len(time.steps) // _MAX_SLOT_COUNT)
     slots = build_time_key(SLOT, time, np.arange(0, len(time.steps), slot_length))
     specs = [spec for e in estimates for spec in build_estimate(e.metrics, 2).specs]
-    parent_state = compute_aggregates(
-        context, AggregateRequest(tuple(specs), parent_keys, (slots,))
-    )
+    parent_state = context.get_aggregates(AggregateRequest(tuple(specs), parent_keys, (slots,)))
     parent_indices = np.zeros(short_state.table.height, int)
     if names := parent_keys.key_names:
         parents = parent_state.table.select(names).with_row_index(GROUP_INDEX)

@@ -1,1 +1,29 @@
-"""The first screen."""
+"""The first screen: the decision, the size of the error, the findings and the rows used."""
+
+from collections.abc import Iterator, Sequence
+
+from polars_regmetrics._report.blocks import Block, Paragraph
+from polars_regmetrics._report.calls import PageTable
+from polars_regmetrics._report.inputs import ReportInputs
+from polars_regmetrics._report.sections.summary.data_notes import render_data_notes, render_warnings
+from polars_regmetrics._report.sections.summary.decision import render_decision
+from polars_regmetrics._report.sections.summary.error_size import render_error_size
+from polars_regmetrics._report.sections.summary.findings import render_findings
+from polars_regmetrics._report.view import View
+
+
+def compute_tables(inputs: ReportInputs) -> Iterator[PageTable]:
+    """Yield the rows used. The section's other figures are those of the sections below it."""
+    yield PageTable("rows", inputs.rows.counts.to_table())
+
+
+def render_blocks(view: View) -> Sequence[Block]:
+    """Return the first screen."""
+    return [
+        *render_decision(view),
+        *render_warnings(view),
+        Paragraph(f"Size of the error: {view.model}", "subheading"),
+        render_error_size(view),
+        render_findings(view),
+        render_data_notes(view),
+    ]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from polars_regmetrics._analysis.base.row_selection import REFERENCE_REASON
 from polars_regmetrics._report.blocks import Paragraph, SentenceList
+from polars_regmetrics._report.data_checks import find_dominant_errors
 from polars_regmetrics._report.results import ReportResults
 from polars_regmetrics._report.view import (
     View,
@@ -24,11 +25,10 @@ def render_data_notes(view: View) -> SentenceList:
         sentences.append(f"{capitalize_text(results.backtest.describe_average())}.")
     if results.backtest.origin is not None:
         sentences.append(f"Changes over time are dated by {quote_name(results.backtest.origin)}.")
-    if not results.has_rows:
+    if results.omitted_titles:
         sentences.append(
-            "This page is built from saved sums, so it omits the sections that need rows: Errors, "
-            "Predictions against actuals, Calibration, Forecast ranges, and the segments that got "
-            "worse."
+            "This page is built from saved sums, so it omits the sections that need rows: "
+            f"{', '.join(results.omitted_titles)}, and the segments that got worse."
         )
     if len(results.models) < len(results.scored_models):
         sentences.append(
@@ -39,7 +39,7 @@ def render_data_notes(view: View) -> SentenceList:
 
 
 def _describe_rows(results: ReportResults) -> str:
-    counts, weights = results.row_counts, ", with their weights" * results.is_weighted
+    counts, weights = results.row_counts, ", with their weights" if results.is_weighted else ""
     if not counts.excluded:
         return f"All {format_count(counts.total)} were used{weights}."
     reference = f"are {quote_name(results.options.reference)} rows, kept to check for overfitting"
@@ -84,7 +84,7 @@ def render_warnings(view: View) -> list[Paragraph]:
 
 
 def _describe_skipped_rows(results: ReportResults) -> Iterator[str]:
-    lost_by_model = {lost.model: lost for lost in results.lost_groups}
+    excluded_by_model = {excluded.model: excluded for excluded in results.excluded_groups}
     skipped = sorted(results.row_counts.skipped_by_model.items(), key=lambda item: -sum(item[1]))
     for name, (null_count, non_finite_count) in skipped:
         gaps = [f"no prediction for {format_count(null_count)}"] if null_count else []
@@ -96,15 +96,19 @@ def _describe_skipped_rows(results: ReportResults) -> Iterator[str]:
             effect = "All models are scored without them, and none can win by skipping rows."
         else:
             effect = "They are left out."
-        if lost := lost_by_model.get(name):
-            labels = join_names(lost.labels, "or")
-            effect += f" So this page says nothing about the rows where {lost.column} is {labels}."
+        if excluded := excluded_by_model.get(name):
+            labels = join_names(excluded.labels, "or")
+            effect += (
+                f" So this page says nothing about the rows where {excluded.column} is {labels}."
+            )
         if gaps:
             yield f"{quote_name(name)} has {' and '.join(gaps)}. {effect}"
 
 
 def _describe_dominant_errors(view: View) -> Iterator[str]:
-    for row in view.results.dominant_errors.to_dicts():
+    if view.results.is_weighted or "diagnosis" not in view.tables:
+        return
+    for row in find_dominant_errors(view.tables["diagnosis"]).to_dicts():
         yield (
             f"One row, missed by {view.format_value(row['max_ae'], 'target')}, carries "
             f"{row['share']:.0%} of the squared error of {quote_name(row['predicted'])}. "

@@ -81,7 +81,7 @@ def _choose_headline(view: View) -> tuple[str, str]:
     if baseline == ranking.default_model:
         return f"Keep {quote_name(baseline)}: no other model is shown to be better.", ""
     # A model that cannot predict some group is no alternative to one that can.
-    partial_models = {lost.model for lost in view.results.lost_groups}
+    partial_models = {excluded.model for excluded in view.results.excluded_groups}
     contenders = [name for name in contenders if name not in partial_models] or contenders
     best = quote_name(contenders[0])
     if len(contenders) == 1:
@@ -98,33 +98,35 @@ def _format_gap(view: View, gap: float) -> str:
 
 
 def _describe_gap(view: View, leader: Row) -> str:
-    """Return the leader's advantage over its nearest unbeaten rival, or over the runner-up."""
+    """Return the leader's advantage over its nearest unbeaten model, or over the runner-up."""
     others = view.selected.ranking.against_leader.slice(1)
-    is_partial = pl.col("predicted").is_in([lost.model for lost in view.results.lost_groups])
+    is_partial = pl.col("predicted").is_in(
+        [excluded.model for excluded in view.results.excluded_groups]
+    )
     others = others.sort(pl.col("verdict") == "worse", is_partial, maintain_order=True)
-    rival = others.row(0, named=True)
-    values = [view.format_value(row["value"]) for row in (leader, rival)]
-    if values[0] == values[1] or rival["verdict"] == "unclear":
-        values = [view.format_value(row["value"], digits=4) for row in (leader, rival)]
-    names = quote_name(leader["predicted"]), quote_name(rival["predicted"])
+    other = others.row(0, named=True)
+    values = [view.format_value(row["value"]) for row in (leader, other)]
+    if values[0] == values[1] or other["verdict"] == "unclear":
+        values = [view.format_value(row["value"], digits=4) for row in (leader, other)]
+    names = quote_name(leader["predicted"]), quote_name(other["predicted"])
     scores = f"{names[0]} scores {values[0]}, against {values[1]} for {names[1]}."
-    if not rival["diff"] or math.isnan(rival["diff"]):
+    if not other["diff"] or math.isnan(other["diff"]):
         return scores
-    sign = math.copysign(1, rival["diff"])
-    gap = f"{scores} The gap is {_format_gap(view, abs(rival['diff']))}"
-    if rival["diff_lo"] is None:
+    sign = math.copysign(1, other["diff"])
+    gap = f"{scores} The gap is {_format_gap(view, abs(other['diff']))}"
+    if other["diff_lo"] is None:
         return f"{gap}. There is too little data to test it."
-    low, high = sorted(sign * rival[name] for name in ("diff_lo", "diff_hi"))
+    low, high = sorted(sign * other[name] for name in ("diff_lo", "diff_hi"))
     low_text, high_text = _format_gap(view, abs(low)), _format_gap(view, high)
     if low >= 0:
         gap += f"; allowing for chance, it is between {low_text} and {high_text}."
     else:
         gap += f"; allowing for chance, it could be up to {high_text}, or {low_text} the other way."
-    if low > 0 and rival["verdict"] == "unclear":
+    if low > 0 and other["verdict"] == "unclear":
         if view.metric.target is not None:
             return f"{gap} They differ, but neither is shown to be nearer to the ideal."
         return f"{gap} Among {others.height + 1} models, one such gap can still be chance."
-    if low < 0 and rival["verdict"] == "worse":
+    if low < 0 and other["verdict"] == "worse":
         return f"{gap} As a ratio, the lead is consistent enough to be real."
     return gap
 

@@ -44,7 +44,7 @@ def _build_misses(view: View) -> Iterator[Tile]:
             f"In either direction (MAE){note}.",
         )
         largest = view.format_value(row["max_ae"], "target")
-        tail = view.format_value(row["p90_ae"], "target")
+        tail = view.format_value(view.get_row("largest_errors")["p90_ae"], "target")
         yield Tile("Worst tenth of misses", f"{tail} or more", f"The largest is {largest}.")
 
 

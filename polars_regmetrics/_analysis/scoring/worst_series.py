@@ -1,0 +1,77 @@
+"""A backtest's worst series, and their forecasts."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import polars as pl
+
+from polars_regmetrics._analysis.base.context import AnalysisContext
+from polars_regmetrics._analysis.scoring.evaluate import evaluate_groups
+from polars_regmetrics._core.columns import build_series_label, to_expr
+from polars_regmetrics._definition.metric import Metric
+from polars_regmetrics._engine.planning.grouping import group_by_columns, group_by_keys
+from polars_regmetrics.metrics import mean_actual, mean_predicted
+
+_MAX_LISTED_SERIES = 10
+_MAX_DRAWN_SERIES = 4
+_MAX_DRAWN_TIMES = 100
+
+
+_MEANS = frozendict(actual=mean_actual(), forecast=mean_predicted())
+
+
+def _select_worst(table: pl.DataFrame, metric: Metric, keys: list[str], count: int) -> pl.DataFrame:
+    loss = metric.to_loss(pl.col(metric.name)).fill_nan(None)
+    table = table.filter(loss.is_not_null()).sort(loss, descending=True, maintain_order=True)
+    return table.filter(pl.int_range(pl.len()).over(keys) < count)
+
+
+def list_worst_series(
+    context: AnalysisContext, metrics: Mapping[str, Metric], min_rows: int
+) -> dict[str, pl.DataFrame]:
+    """Return, for each of `metrics`, each model's series with the worst `value`, in order."""
+    grouping = group_by_columns(context.roles.backtest.series)
+    table = evaluate_groups(context, grouping, metrics, None)
+    table = table.filter(pl.col("n") >= min_rows).with_columns(
+        series=build_series_label(grouping.key_names)
+    )
+    return {
+        name: _select_worst(table, metric, ["predicted"], _MAX_LISTED_SERIES).select(
+            "predicted", "series", "n", value=to_expr(name)
+        )
+        for name, metric in metrics.items()
+    }
+
+
+def list_worst_forecasts(
+    context: AnalysisContext, metrics: Mapping[str, Metric], worst: Mapping[str, pl.DataFrame]
+) -> dict[str, pl.DataFrame]:
+    """Return the `actual` and the `forecast` of the first `worst` series, at their worst cutoff."""
+    roles, position = context.roles, pl.int_range(pl.len()).over("predicted")
+    assert roles.time is not None
+    drawn = {
+        name: table.select("predicted", "series", position=position).filter(
+            pl.col("position") < _MAX_DRAWN_SERIES
+        )
+        for name, table in worst.items()
+    }
+    label, cutoff = build_series_label(roles.backtest.series), roles.backtest.cutoff
+    labels = pl.concat(table["series"] for table in drawn.values()).unique()
+    context = context.filter_rows(label.is_in(labels.implode()))
+    context = context.cache_inputs(metrics.values(), [], reads_time=False).with_pooled_rows()
+    keys = {"series": label, **({} if cutoff is None else {"cutoff": to_expr(cutoff)})}
+    grouping = group_by_keys(**keys, period=to_expr(roles.time))
+    windows, rows = context.run_tasks(
+        partial(evaluate_groups, context, group_by_keys(**keys), metrics, None),
+        partial(evaluate_groups, context.with_point_models(), grouping, _MEANS, None),
+    )
+    rows = rows.filter(pl.col("n") > 0)[["predicted", *grouping.key_names, *_MEANS]].drop_nulls()
+    tables = {}
+    for name, metric in metrics.items():
+        chosen = _select_worst(windows, metric, ["predicted", "series"], 1)[["predicted", *keys]]
+        table = drawn[name].join(chosen, ["predicted", "series"]).join(rows, ["predicted", *keys])
+        is_recent = (
+            pl.col("period").rank(descending=True).over("predicted", "series") <= _MAX_DRAWN_TIMES
+        )
+        tables[name] = table.filter(is_recent).sort("predicted", "position", "period")
+    return tables
