@@ -100,8 +100,18 @@ def audit(
         [('old', 3.0), ('new', 1.0)]
     """
     columns = RoleArguments(
-        *(actual, predicted, error, weight, None if cluster is False else cluster, time),
-        *(series, cutoff, model, quantile_level, sample_id, keys),
+        actual=actual,
+        predicted=predicted,
+        error=error,
+        weight=weight,
+        cluster=None if cluster is False else cluster,
+        time=time,
+        series=series,
+        cutoff=cutoff,
+        model=model,
+        quantile_level=quantile_level,
+        sample_id=sample_id,
+        keys=keys,
     )
     read_options = {
         "encoding": encoding,

@@ -19,9 +19,9 @@ type Spec = dict[str, Any]
 
 # Medium lightness keeps each color visible on a light and on a dark background.
 _PALETTE = (
-    *("#1f7fc4", "#d95f02", "#1b9e77", "#c2569b", "#b58900", "#7b68d9"),
-    *("#00a3b5", "#d63a4a", "#6b8e23", "#a0704a", "#6f8296", "#e07b91"),
-)
+    "#1f7fc4", "#d95f02", "#1b9e77", "#c2569b", "#b58900", "#7b68d9",
+    "#00a3b5", "#d63a4a", "#6b8e23", "#a0704a", "#6f8296", "#e07b91",
+)  # fmt: skip
 _GOLDEN_ANGLE = 137.5
 _MAX_LINE_LENGTH = 22
 _LINE_HEIGHT = 13

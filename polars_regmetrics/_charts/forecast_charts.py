@@ -60,5 +60,6 @@ def plot_forecast(table: pl.DataFrame, style: ChartStyle) -> Spec:
         y = encode_number(field, style.format_title("Actual and forecast"), {"zero": False})
         point = {"type": "circle" if field == "forecast" else "square", "opacity": 1}
         layers.append(draw_layer({"type": "line", "strokeWidth": 1.6}, x=x, y=y, color=color))
-        layers.append(draw_layer(point, tooltips * (field == "forecast"), x=x, y=y, color=color))
+        own_tooltips = tooltips if field == "forecast" else []
+        layers.append(draw_layer(point, own_tooltips, x=x, y=y, color=color))
     return style.combine_layers(table, *layers, height=170, is_per_model=True)

@@ -89,14 +89,14 @@ _READ_OPTIONS = combine_options(
     ),
 )
 _AUDIT_PARAMETERS = (
-    *("actual", "weight", "cluster", "time", "independent"),
-    *("cutoff", "season", "average", "model", "quantile_level", "sample_id", "interval_level"),
-    *("encoding", "decimal", "date_format", "sheet"),
-)
+    "actual", "weight", "cluster", "time", "independent",
+    "cutoff", "season", "average", "model", "quantile_level", "sample_id", "interval_level",
+    "encoding", "decimal", "date_format", "sheet",
+)  # fmt: skip
 _CONVERTED_PARAMETERS = (
-    *("predicted", "error", "quantile", "samples", "no_cluster"),
-    *("series", "history", "actuals", "keys", "scheduler"),
-)
+    "predicted", "error", "quantile", "samples", "no_cluster",
+    "series", "history", "actuals", "keys", "scheduler",
+)  # fmt: skip
 
 
 def _parse_quantiles(pairs: Sequence[str]) -> list[QuantileNamespace]:

@@ -288,7 +288,9 @@ def find_degraded_segments(audit: Audit, **options: Any) -> None:
 def diagnose(audit: Audit, **options: Any) -> None:
     """The shape of the errors, and which metric should lead."""
     is_printed = options["output"] is None and _resolve_format(options["format"], None) == "table"
-    result = _run_method(audit, Audit.diagnose, options, hidden_names=["reasons"] * is_printed)
+    result = _run_method(
+        audit, Audit.diagnose, options, hidden_names=["reasons"] if is_printed else []
+    )
     if is_printed:
         key_names = result.columns[: result.columns.index("predicted") + 1]
         reasons = result[[*key_names, "reasons"]].explode("reasons")

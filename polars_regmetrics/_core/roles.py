@@ -210,8 +210,9 @@ class Backtest:
 
     def describe_unscaled(self) -> list[str]:
         """Return a sentence for each reason for which some series have no scale."""
+        scope = " at some cutoff" if self.cutoff else ""
         return [
-            f"Scaled metrics leave out {len(names):,} series{' at some cutoff' * bool(self.cutoff)}"
+            f"Scaled metrics leave out {len(names):,} series{scope}"
             f", with {reason}: {format_names(names)}."
             for reason, names in self.unscaled_series.items()
             if names

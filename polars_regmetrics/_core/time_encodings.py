@@ -9,12 +9,12 @@ _MAX_WEEK = 53
 _OTHER_PERIOD_COUNTS = (4, 13)  # Padded quarters, and retail periods of four weeks.
 # One zone for each offset and rule of daylight saving that is in wide use.
 _SEASONAL_ZONES = (
-    *("Europe/London", "Europe/Paris", "Europe/Helsinki", "Atlantic/Azores"),
-    *("America/New_York", "America/Chicago", "America/Denver", "America/Los_Angeles"),
-    *("America/Anchorage", "America/Halifax", "America/St_Johns", "America/Mexico_City"),
-    *("America/Sao_Paulo", "America/Santiago", "Africa/Cairo", "Asia/Jerusalem"),
-    *("Australia/Sydney", "Australia/Adelaide", "Pacific/Auckland"),
-)
+    "Europe/London", "Europe/Paris", "Europe/Helsinki", "Atlantic/Azores",
+    "America/New_York", "America/Chicago", "America/Denver", "America/Los_Angeles",
+    "America/Anchorage", "America/Halifax", "America/St_Johns", "America/Mexico_City",
+    "America/Sao_Paulo", "America/Santiago", "Africa/Cairo", "Asia/Jerusalem",
+    "Australia/Sydney", "Australia/Adelaide", "Pacific/Auckland",
+)  # fmt: skip
 
 
 def _list_week_codes(years: range, values: pl.Series) -> pl.DataFrame:

@@ -9,6 +9,7 @@ from typing import Any
 lazy from concurrent.futures import CancelledError, Future
 
 _STOP_TIMEOUT_SECONDS = 1.0
+_POLL_SECONDS = 0.25
 
 
 class Scheduler:
@@ -107,8 +108,9 @@ class PassScheduler[Job](Scheduler):
         self._waiting.append((is_ready, turn := threading.Semaphore(0)))
         try:
             self._resume_next()
-            self._check_cancelled()
-            turn.acquire()
+            # A wait without a timeout misses a Ctrl-C that another thread receives.
+            while not turn.acquire(timeout=_POLL_SECONDS):
+                self._check_cancelled()
         except KeyboardInterrupt:
             self.close()
             raise

@@ -26,7 +26,7 @@ def compute_range_p_values(p_values: Array, model_counts: Array) -> Array:
 def select_best_set(losses: Array, p_values: Array, alpha: float) -> Array:
     """Return by group and model whether it remains once every clearly worse model is removed.
 
-    Both arrays are by group, model and rival. `losses` are the model's, on their shared rows.
+    Both arrays are by group, model and other model. `losses` are the first's, on shared rows.
     """
     is_kept = ~np.isnan(losses.diagonal(axis1=1, axis2=2))
     p_values = np.where(losses > losses.transpose(0, 2, 1), np.nan_to_num(p_values, nan=1), 1)

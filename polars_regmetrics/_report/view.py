@@ -164,8 +164,8 @@ class View:
         if not self.unit or unit not in ("target", "squared"):
             return text
         if self.unit in _CURRENCY_SYMBOLS and unit == "target":
-            return "-" * (value < 0) + self.unit + text.removeprefix("-")
-        return f"{text} {self.unit}{'²' * (unit == 'squared')}"
+            return ("-" if value < 0 else "") + self.unit + text.removeprefix("-")
+        return f"{text} {self.unit}{'²' if unit == 'squared' else ''}"
 
     def format_heading(self, title: str, unit: str | None = None) -> str:
         """Return a column's `title`, with the target's unit if its figures have that."""

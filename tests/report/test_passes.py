@@ -1,5 +1,7 @@
 """How often a report and a chart read their rows."""
 
+from functools import partial
+
 import pytest
 from polars.io.plugins import register_io_source
 from polars.testing import assert_frame_equal
@@ -8,7 +10,7 @@ from polars_regmetrics._engine.execution import cache, order_statistics, passes
 from polars_regmetrics._report.sections import calibration
 from tests.report.test_calls import build_frame, create_point_audit
 
-ROW_COUNT = 60_000
+ROW_COUNT = 24_000  # More than any sample of the first rows.
 
 
 class CountingSource:
@@ -47,3 +49,38 @@ def test_shared_passes_give_tables_of_rows_in_memory(monkeypatch):
     assert streamed.tables.keys() == expected.tables.keys()
     for name, table in expected.tables.items():
         assert_frame_equal(streamed.tables[name], table, rel_tol=1e-7)
+
+
+@pytest.mark.usefixtures("without_cache")
+def test_report_reads_stream_equally_often_for_one_and_six_models():
+    one, six = (count_passes(lambda audit: audit.report(), count) for count in (1, 6))
+    assert one == six <= 14
+
+
+@pytest.mark.usefixtures("without_cache")
+def test_splits_and_baseline_stay_within_limit():
+    assert count_passes(lambda audit: audit.report(split="split", baseline="m0"), 2) <= 14
+
+
+@pytest.mark.parametrize("model_count", [1, 6])
+def test_report_reads_table_that_fits_in_memory_twice(model_count):
+    """One read counts the rows, and one loads them."""
+    assert count_passes(lambda audit: audit.report("shop"), model_count) == 2
+
+
+@pytest.mark.usefixtures("without_cache")
+@pytest.mark.parametrize(
+    ("draw_chart", "analyze"),
+    [
+        (report.worst_segments, lambda audit: audit.worst_segments()),
+        (report.plot_lift, lambda audit: audit.compute_calibration()),
+        (report.calibration, lambda audit: audit.compute_calibration()),
+        (partial(report.leaderboard, baseline="m0"), lambda audit: audit.compare("m0")),
+        (partial(report.split_gap, split="split"), lambda audit: audit.split_gap("split")),
+        (partial(report.drift, metric="mae"), lambda audit: audit.over_time(metrics="mae")),
+        (partial(report.segment_chart, by="shop"), lambda audit: audit.segments("shop", ci=0.95)),
+        (report.qq, lambda audit: audit.diagnose()),
+    ],
+)
+def test_chart_costs_no_more_passes_than_its_analysis(draw_chart, analyze):
+    assert 0 < count_passes(draw_chart, 2) <= count_passes(analyze, 2)

@@ -68,7 +68,9 @@ def pool_single_steps(context: AnalysisContext, grouping: Grouping) -> AnalysisC
     if not (roles.backtest.averages_series and isinstance(grouping, GroupKeys)):
         return context
     for name in (name for name in (roles.time, HORIZON) if isinstance(name, str)):
-        if any(key.meta.eq(to_expr(name)) for key in grouping.input_expressions):
+        if any(
+            key.meta.undo_aliases().meta.eq(to_expr(name)) for key in grouping.input_expressions
+        ):
             keys = group_by_columns([*roles.backtest.window_names, name])
             counts = context.provider.get_aggregates(AggregateRequest(grouping=keys)).table
             if (counts[ROW_COUNT.key] == 1).all():

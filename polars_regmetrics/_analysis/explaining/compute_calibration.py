@@ -24,9 +24,9 @@ MAX_BIN_COUNT = 1000
 _MAX_TABLE_SIZE = 2**22
 _BIN = "§bin"
 _RESULT_COLUMNS = (
-    *("predicted", "bin", "n", "weight", "mean_predicted"),
-    *("mean_actual", "mean_actual_lo", "mean_actual_hi"),
-)
+    "predicted", "bin", "n", "weight", "mean_predicted",
+    "mean_actual", "mean_actual_lo", "mean_actual_hi",
+)  # fmt: skip
 
 
 def _compute_mean_actual(rows: Rows) -> pl.Expr:

@@ -31,9 +31,9 @@ from polars_regmetrics._inference.secant import compute_secant_gradient
 
 _CONSTANT = "§constant"  # The join key where `by` is empty.
 _EFFECT_COLUMNS = (
-    *("share", "reference_share", "value", "reference_value", "mix_effect"),
-    *("rate_effect", "rate_effect_lo", "rate_effect_hi", "q_value"),
-)
+    "share", "reference_share", "value", "reference_value", "mix_effect",
+    "rate_effect", "rate_effect_lo", "rate_effect_hi", "q_value",
+)  # fmt: skip
 
 
 def is_decomposable(context: AnalysisContext, metric: Metric) -> bool:

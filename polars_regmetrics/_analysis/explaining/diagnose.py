@@ -18,10 +18,10 @@ from polars_regmetrics._definition.rows import Rows
 from polars_regmetrics.metrics._distribution import compute_skewness
 
 _RESULT_COLUMNS = (
-    *("predicted", "n", "mae", "mse", "rmse", "rmse_over_mae", "p95_ae", "max_ae", "outlier_rate"),
-    *("top10_share_mse", "top10_share_mae", "error_skew", "error_kurtosis", "actual_skew"),
-    *("recommended", "reasons"),
-)
+    "predicted", "n", "mae", "mse", "rmse", "rmse_over_mae", "p95_ae", "max_ae", "outlier_rate",
+    "top10_share_mse", "top10_share_mae", "error_skew", "error_kurtosis", "actual_skew",
+    "recommended", "reasons",
+)  # fmt: skip
 
 
 def _compute_actual_skewness(rows: Rows) -> pl.Expr:

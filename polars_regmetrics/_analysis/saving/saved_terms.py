@@ -26,7 +26,7 @@ from polars_regmetrics._engine.planning.specs import ROW_COUNT, AggregateSpec, M
 from polars_regmetrics._engine.state.cells import Product, to_product
 
 type Reference = tuple[str | int | None, ...]
-"""A metric's output name, a model, a rival that limits its levels, and the index of a term.
+"""A metric's output name, a model, another model that limits its levels, and the index of a term.
 
 Without a metric: an input's label, and 0 for its value or 1 for its absolute value.
 """

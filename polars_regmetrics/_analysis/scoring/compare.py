@@ -33,9 +33,9 @@ from polars_regmetrics._inference.distribution import SamplingDistribution
 from polars_regmetrics._inference.formula import evaluate_formula
 
 _RESULT_COLUMNS = (
-    *("predicted", "baseline", "n", "n_unpredicted", "value", "baseline_value"),
-    *("diff", "diff_lo", "diff_hi", "p_value", "q_value", "verdict", "ratio", "metric"),
-)
+    "predicted", "baseline", "n", "n_unpredicted", "value", "baseline_value",
+    "diff", "diff_lo", "diff_hi", "p_value", "q_value", "verdict", "ratio", "metric",
+)  # fmt: skip
 
 
 def list_challengers(context: AnalysisContext, metric: Metric, baseline: str | None) -> list[str]:

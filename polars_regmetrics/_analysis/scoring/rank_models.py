@@ -38,9 +38,9 @@ from polars_regmetrics._inference.formula import evaluate_formula
 MAX_RANKED_MODELS = 60
 
 _RESULT_COLUMNS = (
-    *("predicted", "metric", "rank", "n", "n_unpredicted", "value"),
-    *("relative_skill", "mean_rank", "win_rate", "in_best_set"),
-)
+    "predicted", "metric", "rank", "n", "n_unpredicted", "value",
+    "relative_skill", "mean_rank", "win_rate", "in_best_set",
+)  # fmt: skip
 
 
 def compute_rank(loss: pl.Expr) -> pl.Expr:
@@ -130,7 +130,7 @@ def _compare_pairs(
     partial_names: set[str],
     ci: float,
 ) -> tuple[Array, Array]:
-    """Return by group, model and rival: the model's value on their shared rows, and the p-value."""
+    """Return by group, model and other model: its value on their shared rows, and the p-value."""
     context, dependence = sampling.prepare_inference(context, [metric], grouping)
     names, pairs = context.roles.models, _plan_pairs(context, metric, partial_names)
     sampled, estimates = sampling.sample_contrasts(
@@ -146,8 +146,8 @@ def _compare_pairs(
 
 def _compute_skills(distances: Array) -> Array:
     """Return the geometric mean of each model's ratios to the models that it shares rows with."""
-    rivals = distances.transpose(0, 2, 1)
-    logs = np.where(distances == rivals, 0.0, np.log(distances / rivals))
+    others = distances.transpose(0, 2, 1)
+    logs = np.where(distances == others, 0.0, np.log(distances / others))
     is_known = ~np.isnan(logs)
     counts, scored_counts = is_known.sum(axis=2), is_known.any(axis=2).sum(axis=1, keepdims=True)
     # A model that shares no row with the others would get 1, from its ratio to itself.

@@ -29,9 +29,9 @@ from polars_regmetrics._inference.distribution import SamplingDistribution
 
 _CONSTANT_TOLERANCE = 1e-5  # Constants with a smaller relative difference differ by rounding.
 _RESULT_COLUMNS = (
-    *("predicted", "split", "n", "value", "reference_value"),
-    *("diff", "diff_lo", "diff_hi", "ratio", "verdict", "q_value", "metric"),
-)
+    "predicted", "split", "n", "value", "reference_value",
+    "diff", "diff_lo", "diff_hi", "ratio", "verdict", "q_value", "metric",
+)  # fmt: skip
 
 
 def compare_splits(

@@ -145,7 +145,7 @@ class SegmentTester:
             statistics = list(np.abs(testing.list_contrasts(contrast.metric, value, reference)))
         worst, p_values = tests.distribution, tests.p_values
         for statistic, distribution in zip(statistics, distributions, strict=True):
-            # Restate the test on the excess, so that it can be run again on a smaller one.
+            # Rescale the test on the excess, so that it can be run again on a smaller one.
             error = distribution.standard_error * (excess / statistic)
             distribution = replace(distribution, standard_error=error)
             is_open = self._may_pass(excess, error)

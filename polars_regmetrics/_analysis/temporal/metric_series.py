@@ -118,7 +118,7 @@ class MetricSeries:
                 np.setdiff1d(indices, np.concatenate([[], *masked])), fdr
             )
             steps = [change for change in levels if change.kind == "step" and change.p_value <= fdr]
-            is_step = [any(_touches_start(spike, step) for step in steps) for spike in spikes]
+            is_step = [any(_overlaps_step_start(spike, step) for step in steps) for spike in spikes]
             has_trend = any(change.kind == "trend" for change in levels)
             if has_trend and not masks_ongoing and any(map(self._is_ongoing, spikes)):
                 # A step too recent for the level test would pass for a slope.
@@ -128,7 +128,7 @@ class MetricSeries:
             absorbed += compress(spikes, is_step)
             spikes = list(compress(spikes, np.logical_not(is_step)))
         for index, change in enumerate(levels):
-            p_values = [spike.p_value for spike in absorbed if _touches_start(spike, change)]
+            p_values = [spike.p_value for spike in absorbed if _overlaps_step_start(spike, change)]
             levels[index] = change._replace(p_value=min([change.p_value, *p_values]))
         return levels, [s._replace(kind="step") if self._is_ongoing(s) else s for s in spikes]
 
@@ -165,17 +165,17 @@ class MetricSeries:
             if slot_length > 1 and len(before) + len(after):
                 before, inside, after = self._refine_spike(before, inside, after, slot_length)
             around = np.setdiff1d(np.r_[before, after], outlying)
-            if len(inside) and len(around) and self._exceeds_row_noise(inside, around):
+            if len(inside) and len(around) and self._exceeds_sampling_error(inside, around):
                 found.append(Change("spike", (inside[0], inside[-1]), inside, around, p_value))
         return found
 
     def _refine_spike(self, before: Array, inside: Array, after: Array, radius: int) -> list[Array]:
         """Move each end of the slots `inside` by up to `radius`, and return the three parts."""
-        usual, peak = (self.compute_values(part)[0] for part in (np.r_[before, after], inside))
+        reference, peak = (self.compute_values(part)[0] for part in (np.r_[before, after], inside))
         indices, bounds = np.r_[before, inside, after], []
         for index, levels in (
-            (len(before), (usual, peak)),
-            (len(before) + len(inside), (peak, usual)),
+            (len(before), (reference, peak)),
+            (len(before) + len(inside), (peak, reference)),
         ):
             first = max(index - radius, 0)
             bounds.append(first + self._locate_step(indices[first : index + radius], *levels))
@@ -187,16 +187,16 @@ class MetricSeries:
         scaled, _ = _to_test_scale(self.metric, np.r_[before, after, values])
         return level_changes.find_step_index(scaled[2:], self.row_counts[indices], *scaled[:2])
 
-    def _exceeds_row_noise(self, inside: Array, around: Array) -> bool:
+    def _exceeds_sampling_error(self, inside: Array, around: Array) -> bool:
         """Return whether the excess `inside` is beyond sampling noise, and not one outlying row."""
-        own, usual = (
+        own, reference = (
             self.estimate.delta_method.estimate_distribution(
                 self.estimate.metrics[0].formula, self.sum_slots(part), constant_error=0.0
             )
             for part in (inside, around)
         )
         excess = np.abs(self.compute_values(inside) - self.compute_values(around))
-        noise = usual.standard_error * np.sqrt(usual.effective_size / own.effective_size)
+        noise = reference.standard_error * np.sqrt(reference.effective_size / own.effective_size)
         # An excess that one row carries has a t statistic of 1.
         min_statistic = np.interp(own.effective_size, (MIN_SHARING_ROWS, 10), _MIN_ROW_T_STATISTICS)
         is_shared = (
@@ -250,7 +250,7 @@ class MetricSeries:
         return found
 
 
-def _touches_start(spike: Change, step: Change) -> bool:
+def _overlaps_step_start(spike: Change, step: Change) -> bool:
     margin = 1 + len(spike.indices) // 2
     return spike.span[0] - margin <= step.span[0] <= spike.span[1] + 1
 

@@ -173,7 +173,7 @@ def fit_resolution[T: Every](profile: TimeProfile, every: T) -> T:
 
 
 def is_partial(profile: TimeProfile, periods: Periods) -> pl.Expr:
-    """Return whether the data starts or stops inside a period by more than its usual gap."""
+    """Return whether the data starts or stops inside a period by more than its typical gap."""
     (first, last), dtype = profile.core_range, profile.dtype
     start, end = (to_ticks(x, dtype).cast(pl.Float64) for x in (pl.col("period"), periods.end))
     steps = profile.steps[(profile.steps >= first) & (profile.steps <= last)]
@@ -183,7 +183,7 @@ def is_partial(profile: TimeProfile, periods: Periods) -> pl.Expr:
         first, last = steps[[0, -1]].tolist()
     # Nearly the longest gap, so that nights and weekends do not count as missing data.
     gaps = np.diff(steps)
-    usual_gap = pl.lit(float(np.quantile(gaps, 0.97, method="lower")) if len(gaps) else 1.0)
+    typical_gap = pl.lit(float(np.quantile(gaps, 0.97, method="lower")) if len(gaps) else 1.0)
     if dtype == pl.Datetime:
-        usual_gap = pl.max_horizontal(usual_gap, (end - start) / 100)
-    return ((first - usual_gap >= start) | (last + usual_gap < end)).fill_null(False)
+        typical_gap = pl.max_horizontal(typical_gap, (end - start) / 100)
+    return ((first - typical_gap >= start) | (last + typical_gap < end)).fill_null(False)

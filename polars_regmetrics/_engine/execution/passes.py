@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
-lazy from concurrent.futures import Future
+lazy from concurrent.futures import Future, ThreadPoolExecutor
 
 import polars as pl
 
@@ -115,17 +115,22 @@ def _share_stream(submissions: Sequence[_Submission], check_cancelled: Callable[
         _MAX_BATCH_BYTES,
     )
     results: list[list[Any]] = [[] for _ in jobs]
-    with closing(batches):
+
+    def run_job(index: int, frame: pl.DataFrame) -> None:
+        job, parts = jobs[index], results[index]
+        check_cancelled()
+        with _report_error(futures[index]):
+            parts.append(job.run(job.query, frame))
+            if len(parts) == _MAX_UNMERGED_COUNT:
+                parts[:] = [job.merge(parts)]
+
+    # One batch is too small to keep several threads busy, so the jobs run side by side.
+    with closing(batches), ThreadPoolExecutor(pl.thread_pool_size()) as executor:
         for batch in map(pl.DataFrame.rechunk, batches):
             values: dict[AddedColumn, pl.Series] = {}
-            for job, future, parts in zip(jobs, futures, results, strict=True):
-                check_cancelled()
-                if future.done():
-                    continue
-                with _report_error(future):
-                    parts.append(job.run(job.query, _add_columns(batch, job, values)))
-                    if len(parts) == _MAX_UNMERGED_COUNT:
-                        parts[:] = [job.merge(parts)]
+            indices = [index for index, future in enumerate(futures) if not future.done()]
+            frames = (_add_columns(batch, jobs[index], values) for index in indices)
+            list(executor.map(run_job, indices, frames))
     for job, future, parts in zip(jobs, futures, results, strict=True):
         if parts and not future.done():
             future.set_result(job.merge(parts))

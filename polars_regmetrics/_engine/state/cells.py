@@ -40,7 +40,7 @@ class Product:
         if not all(factor.key in indices for factor in self.factors):
             return None
         parts = sorted((indices[key], is_centered) for key, is_centered in self.factors)
-        names = (f"{index}{'c' * is_centered}" for index, is_centered in parts)
+        names = (f"{index}c" if is_centered else str(index) for index, is_centered in parts)
         return " ".join([f"§{self.reducer}", *names]) if parts else ROWS
 
     def iterate_expansion(self) -> Iterator[tuple[Product, list[str]]]:

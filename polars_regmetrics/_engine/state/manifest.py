@@ -9,10 +9,10 @@ from polars_regmetrics._core.errors import InputError
 
 FORMAT_VERSION = 2
 _SHARED_FIELDS = (
-    *("actual", "weight", "cluster", "time", "is_time_named", "is_independent", "detects_series"),
-    *("series", "cutoff", "forecast_date", "average", "season", "computed_roles"),
-    *("by", "every", "metrics"),
-)
+    "actual", "weight", "cluster", "time", "is_time_named", "is_independent", "detects_series",
+    "series", "cutoff", "forecast_date", "average", "season", "computed_roles",
+    "by", "every", "metrics",
+)  # fmt: skip
 # Version 1 does not record whether its metrics were the default ones.
 _FIRST_DEFAULTS = (["mae", "rmse", "bias"], ["wis"])
 

@@ -165,7 +165,7 @@ def _has_row_names(
 
 def _find_header(lines: Sequence[str], required_names: Collection[str]) -> _HeaderRow | None:
     """Return the first row, under any separator, that has the most `required_names`."""
-    separators = _SEPARATORS + " " * bool(_SPACE_SEPARATED_HEADER.fullmatch(lines[0]))
+    separators = _SEPARATORS + (" " if _SPACE_SEPARATED_HEADER.fullmatch(lines[0]) else "")
     best_row = None
     for line_count in (1, MAX_HEADER_ROWS):
         rows = (

@@ -75,8 +75,9 @@ def test_bias_is_found_in_segment_with_unique_exposure():
 
 def test_constant_weight_equals_no_weight():
     frame = generate_prices(0, 0.3)
-    expected, actual = (find_segments(f).row(0) for f in (frame, frame.with_columns(w=2.0)))
-    assert list(actual[-8:-1]) == match_approx(list(expected[-8:-1]))
+    names = ["value", "reference_value", "diff", "diff_lo", "diff_hi", "impact", "q_value"]
+    expected, actual = (find_segments(f)[names].row(0) for f in (frame, frame.with_columns(w=2.0)))
+    assert list(actual) == match_approx(list(expected))
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def list_series_columns(context: AnalysisContext) -> list[str]:
 
 
 def _find_origin(context: AnalysisContext, time: TimeProfile | None) -> TimeProfile | None:
-    """Return the forecasts' dates, if they are not the `time`. One fit's forecasts err together."""
+    """Return the forecasts' dates, if they are not the `time`. One fit has correlated errors."""
     if time is None or context.roles.backtest.origin in (None, time.name):
         return None
     return find_time(context.with_origin_time())
@@ -190,5 +190,6 @@ def describe_dependence(context: AnalysisContext) -> str:
 def describe_assumptions(context: AnalysisContext) -> str:
     """Return `describe_dependence`, and how a backtest's series are averaged and scaled."""
     backtest, clauses = context.roles.backtest, [describe_dependence(context)]
-    clauses += [backtest.describe_average()] * bool(backtest.series)
+    if backtest.series:
+        clauses.append(backtest.describe_average())
     return "; ".join(clauses) + "".join(f". {s[:-1]}" for s in backtest.describe_unscaled())

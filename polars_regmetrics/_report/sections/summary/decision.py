@@ -85,7 +85,7 @@ def _choose_headline(view: View) -> tuple[str, str]:
     contenders = [name for name in contenders if name not in partial_models] or contenders
     best = quote_name(contenders[0])
     if len(contenders) == 1:
-        return f"Use {best}: no model is shown to be better, and its rivals skip groups.", ""
+        return f"Use {best}: no model is shown to be better, and the others skip groups.", ""
     advice = f"Choose by cost, or by where each fails. The best guess is {best}."
     if len(contenders) == table.height:
         return f"The data cannot separate {join_names(contenders)}.", advice
