@@ -7,6 +7,7 @@ import polars as pl
 
 from polars_regmetrics._analysis.base.context import AnalysisContext
 from polars_regmetrics._analysis.base.defaults import choose_default_metric
+from polars_regmetrics._analysis.base.estimation.assumptions import choose_dependence
 from polars_regmetrics._analysis.base.estimation.sampling import require_testable
 from polars_regmetrics._analysis.base.row_selection import RowSelection
 from polars_regmetrics._analysis.explaining.binned_change import BinnedChange
@@ -19,6 +20,7 @@ from polars_regmetrics._analysis.temporal.over_time import evaluate_periods
 from polars_regmetrics._core.columns import Column
 from polars_regmetrics._core.schema import resolve_column
 from polars_regmetrics._definition.metric import Metric
+from polars_regmetrics._definition.naming import resolve_metric
 from polars_regmetrics._report.options import CONFIDENCE_LEVEL
 
 _MIN_GROUP_ROWS = 10
@@ -35,22 +37,25 @@ def compute_on_complete_rows(
 def _profile_column(
     context: AnalysisContext, by: Column, metric: Metric | None, *others: Column
 ) -> tuple[SegmentColumns, Metric]:
-    """Return `by` as the one segment column of the complete rows, and the metric."""
+    """Return `by` as the one segment column, and the metric."""
     name = resolve_column(context.schema, by)[0]
     if not isinstance(by, str):
         while name in context.schema:
             name += "'"
         context = context.with_provider(context.provider.with_column(by.alias(name)))
     context = context.cache_inputs([metric] if metric else [], [name, *others], reads_time=True)
-    context = RowSelection(context).filter_context()
-    metric = metric or choose_default_metric(context)
-    require_testable(metric, "The chart")
-    return build_named_profiles(context, [name], 1), metric
+    columns, chosen = context.run_tasks(
+        partial(build_named_profiles, context, [name], 1),
+        lambda: metric or choose_default_metric(context),
+    )
+    require_testable(chosen, "The chart")
+    return columns, chosen
 
 
 def compute_boxes(min_rows: int, context: AnalysisContext, by: Column) -> pl.DataFrame:
     """Return the quantiles of the errors in each segment of `by`."""
-    columns, metric = _profile_column(context.with_point_models(), by, None)
+    context = RowSelection(context).filter_context().with_point_models()
+    columns, metric = _profile_column(context, by, resolve_metric("mae"))
     segments = pool_segments(columns.context, columns.profiles, metric, min_rows)
     return segments.compute_boxes(columns.context.roles.models)
 
@@ -61,8 +66,13 @@ def evaluate_column(
     """Return `metric` in each segment of `by`."""
     columns, metric = _profile_column(context, by, metric)
     context = columns.context.with_models(columns.context.list_scorable_models(metric))
-    segments = pool_segments(context, columns.profiles, metric, min_rows)
-    table = segments.evaluate_metrics({metric.name: metric}, CONFIDENCE_LEVEL)[metric.name]
+    segments, _ = context.run_tasks(
+        partial(pool_segments, context, columns.profiles, metric, min_rows),
+        partial(choose_dependence, context),  # The intervals will need it.
+    )
+    table: pl.DataFrame = segments.evaluate_metrics({metric.name: metric}, CONFIDENCE_LEVEL)[
+        metric.name
+    ]
     return table.with_columns(metric=pl.lit(metric.name))
 
 
@@ -70,7 +80,7 @@ def decompose_by_column(
     metric: Metric | None, reference: object, context: AnalysisContext, split: Column, by: Column
 ) -> pl.DataFrame:
     """Return the effects of the segments of `by` on the change from `reference`."""
-    columns, metric = _profile_column(context, by, metric, split)
+    columns, metric = _profile_column(RowSelection(context).filter_context(), by, metric, split)
     change = BinnedChange(
         columns.context, split, reference, columns.profiles, metric, _MIN_GROUP_ROWS
     )

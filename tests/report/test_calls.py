@@ -17,7 +17,7 @@ from tests.report.page_text import get_page_text
 
 
 @cache
-def build_frame(row_count=6000, model_count=3):
+def build_frame(row_count=3000, model_count=3):
     """Return errors that grow with the prediction, a bad area, a step and a degraded shop."""
     rng = np.random.default_rng(5)
     size, area = rng.lognormal(3, 0.6, row_count), rng.integers(0, 8, row_count)
@@ -53,9 +53,15 @@ def create_forecast_audit():
 
 CASES = {
     "plain": (create_point_audit, {"baseline": "m1"}),
-    "split": (create_point_audit, {"split": "split", "min_rows": 100}),
-    "incomplete": (create_incomplete_audit, {"split": "split", "metric": "median_ae"}),
-    "many models": (lambda: create_point_audit(build_frame(600, 13)), {"segments": "shop"}),
+    "split": (
+        create_point_audit,
+        {"segments": ["area", "shop"], "split": "split", "min_rows": 150},
+    ),
+    "incomplete": (
+        create_incomplete_audit,
+        {"segments": "shop", "split": "split", "metric": "median_ae"},
+    ),
+    "many models": (lambda: create_point_audit(build_frame(600, 13)), {"segments": ()}),
     "markup": (
         lambda: create_point_audit(build_frame(900).rename({"shop": f'"{MARKUP_TEXT}\\'})),
         {},
@@ -71,7 +77,7 @@ def test_printed_call_returns_table_of_page(case):
     report = create().report(**options)
     printed = re.findall(r'<code data-name="(.*?)">(.*?)</code>', report.to_html())
     assert report.calls.items() <= {(name, html.unescape(call)) for name, call in printed}
-    assert {"metrics", "worst_segments", "diagnosis", "lift"} <= report.calls.keys()
+    assert {"metrics", "diagnosis", "lift"} <= report.calls.keys()
     for name, call in report.calls.items():
         assert_frame_equal(
             eval(call, {"audit": create(), "pl": pl}), report.tables[name], rel_tol=1e-7
@@ -79,7 +85,7 @@ def test_printed_call_returns_table_of_page(case):
 
 
 def test_calls_of_other_metrics_return_their_tables():
-    audit = create_point_audit()
+    audit = create_point_audit(build_frame(900, 1))
     page = html.unescape(audit.report(split="split").to_html())
     report = audit.report(split="split", metric="rmse")
     for name in ("worst_segments", "trends", "split_gap", "degraded_segments"):

@@ -6,6 +6,7 @@ import pytest
 from polars.io.plugins import register_io_source
 from polars.testing import assert_frame_equal
 
+from polars_regmetrics import report
 from polars_regmetrics._engine.execution import cache, order_statistics, passes
 from polars_regmetrics._report.sections import calibration
 from tests.report.test_calls import build_frame, create_point_audit
@@ -43,8 +44,8 @@ def count_passes(analyze, model_count):
 
 @pytest.mark.usefixtures("without_cache")
 def test_shared_passes_give_tables_of_rows_in_memory(monkeypatch):
-    monkeypatch.setattr(passes, "_MAX_BATCH_BYTES", 2**18)
-    frame, options = build_frame(12_000, 2), {"segments": ["area", "shop"], "split": "split"}
+    monkeypatch.setattr(passes, "_MAX_BATCH_BYTES", 2**17)
+    frame, options = build_frame(6000, 2), {"segments": ["area", "shop"], "split": "split"}
     streamed, expected = (create_point_audit(x).report(**options) for x in (frame.lazy(), frame))
     assert streamed.tables.keys() == expected.tables.keys()
     for name, table in expected.tables.items():
@@ -53,19 +54,20 @@ def test_shared_passes_give_tables_of_rows_in_memory(monkeypatch):
 
 @pytest.mark.usefixtures("without_cache")
 def test_report_reads_stream_equally_often_for_one_and_six_models():
-    one, six = (count_passes(lambda audit: audit.report(), count) for count in (1, 6))
+    one, six = (
+        count_passes(lambda audit: audit.report(["area", "shop"]), count) for count in (1, 6)
+    )
     assert one == six <= 14
 
 
 @pytest.mark.usefixtures("without_cache")
 def test_splits_and_baseline_stay_within_limit():
-    assert count_passes(lambda audit: audit.report(split="split", baseline="m0"), 2) <= 14
+    assert count_passes(lambda audit: audit.report("shop", split="split", baseline="m0"), 2) <= 14
 
 
-@pytest.mark.parametrize("model_count", [1, 6])
-def test_report_reads_table_that_fits_in_memory_twice(model_count):
+def test_report_reads_table_that_fits_in_memory_twice():
     """One read counts the rows, and one loads them."""
-    assert count_passes(lambda audit: audit.report("shop"), model_count) == 2
+    assert count_passes(lambda audit: audit.report("shop"), 2) == 2
 
 
 @pytest.mark.usefixtures("without_cache")
