@@ -269,6 +269,8 @@ def calibration(audit: Source, *, min_rows: int = 10) -> alt.LayerChart:
         'line'
     """
     table = _get_table(audit, Audit.compute_calibration, "audit.compute_calibration()", _BIN_NAMES)
+    if "mean_baseline" in table:
+        raise InputError("The table's bins are ratios to a baseline. Draw it with plot_lift.")
     table = result_tables.fold_groups(table).filter(pl.col("n") >= min_rows)
     return _draw_chart(audit, error_charts.plot_calibration, table)
 
@@ -360,7 +362,7 @@ def segment_chart(
 
     Args:
         audit: An audit, or the table of `segments` or `evaluate`.
-        by: The column of an audit to cut into segments.
+        by: The column to cut into segments, or whose rows of `segments` to draw.
         metric: As in `Audit.compare`. For a table, by default its first.
         min_rows: An audit's smaller segments are pooled as "other".
 
@@ -383,7 +385,7 @@ def segment_chart(
 
     table = _get_table(audit, evaluate_column, "audit.segments(ci=0.95)", [])
     table, resolved = result_tables.select_metric(table, metric)
-    table = result_tables.label_segments(table)
+    table = result_tables.label_segments(table, by)
     return _draw_chart(audit, table_charts.plot_segments, table, resolved)
 
 

@@ -49,7 +49,7 @@ lazy from polars_regmetrics._report.computing import compute_report
 lazy from polars_regmetrics._report.document import Report, render_report
 lazy from polars_regmetrics._report.options import ReportOptions
 
-type _Selection = Callable[[AnalysisContext], AnalysisContext]
+type _Selection = partial[AnalysisContext]
 
 
 class Audit:
@@ -119,14 +119,14 @@ class Audit:
             >>> audit.select_models("new").evaluate()["predicted", "mae"].rows()
             [('new', 2.0)]
         """
-        names = [names] if isinstance(names, str) else list(names)
-        if not names:
+        names = [names] if isinstance(names, str) else names
+        if not (isinstance(names, Sequence) and names):
             raise InputError(
-                f"names is empty. Pass some of {format_names(self._runner.roles.models)}."
+                f"names is {names!r}. Pass some of {format_names(self._runner.roles.models)}."
             )
         for name in names:
             self._runner.roles.get_model(name, "model")
-        return Audit(self._runner, [*self._selections, partial(_select_models, names)])
+        return Audit(self._runner, [*self._selections, partial(_select_models, [*names])])
 
     def select_complete_rows(
         self, split: Column | None = None, reference: object = "train"
@@ -267,7 +267,8 @@ class Audit:
             `level`, which is "total" or the columns joined by "/", and the columns of `evaluate`.
 
         Raises:
-            InputError: The audit has no `series` or time, or a series has two values of a level.
+            InputError: The audit has no `series` or time, a series has two values of a level, or
+                the audit is one of `select_complete_rows`.
 
         Examples:
             >>> frame = pl.DataFrame({"shop": ["a", "b"], "week": 1, "y": [10, 20], "p": [13, 19]})
@@ -275,15 +276,15 @@ class Audit:
             >>> audit.evaluate_levels([[], ["shop"]])["level", "bias", "rmse"].row(0)
             ('total', -2.0, 2.0)
         """
-        if self._selections:
-            raise InputError(
-                "evaluate_levels sums the whole table. Call it before any select_ method."
-            )
-        self._run(lambda context: context.require_rows("evaluate_levels"))
-        metrics = defaults.list_point_metrics(self._runner.roles) if metrics is None else metrics
-        return self._run(
-            lambda _: evaluate_levels(self._runner, levels, resolve_metrics(metrics), ci)
-        )
+        if any(select.func is select_complete_rows for select in self._selections):
+            raise InputError("evaluate_levels sums all rows. Call it without select_complete_rows.")
+
+        def evaluate_sums(context: AnalysisContext) -> pl.DataFrame:
+            context.require_rows("evaluate_levels")
+            names = defaults.list_point_metrics(context.roles) if metrics is None else metrics
+            return evaluate_levels(self._runner, context.roles, levels, resolve_metrics(names), ci)
+
+        return self._run(evaluate_sums)
 
     def over_time(
         self,

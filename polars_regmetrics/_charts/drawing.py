@@ -201,6 +201,8 @@ class ChartStyle:
             spec["params"] = [{"name": "model", "value": names[0] if names else None}]
         if is_per_model and len(names) > 1 and not self.is_page:
             spec["params"][0]["bind"] = {"input": "select", "options": names, "name": "Model "}
+            # An image has no control to say which model it shows.
+            spec["title"] = {"text": {"expr": "model"}}
         filters = [{"filter": IS_SELECTED}] if is_per_model else []
         return spec | {
             "layer": [

@@ -57,7 +57,7 @@ def plot_histogram(table: pl.DataFrame, style: ChartStyle) -> Spec:
 def plot_cumulative(table: pl.DataFrame, style: ChartStyle) -> Spec:
     """Draw the cumulative distribution of the absolute error."""
     # A long tail must not compress the rest of the curve.
-    percentile_80 = table.filter(pl.col("share") < 0.81)["absolute_error"].to_numpy().max()
+    percentile_80 = table.filter(pl.col("share") < 0.81)["absolute_error"].to_numpy().max(initial=0)
     x_limit = min(table["absolute_error"].to_numpy().max(), 8 * percentile_80 or float("inf"))
     x_scale = {"domain": [0, float(x_limit) or 1]}
     channels: dict[str, Any] = {
@@ -144,9 +144,10 @@ def plot_boxes(table: pl.DataFrame, style: ChartStyle) -> Spec:
     label = Tooltip("segment", "Segment", None)
     layers = _draw_boxes(style, scale, label, [], y=y, color=style.encode_color(table))
     height = row_height * rows.n_unique()
-    return title | style.combine_layers(
-        table.with_columns(rows), *layers, height=height, is_per_model=True
-    )
+    spec = style.combine_layers(table.with_columns(rows), *layers, height=height, is_per_model=True)
+    if title and "title" in spec:
+        spec["title"]["subtitle"] = title["title"]
+    return title | spec
 
 
 def plot_model_boxes(table: pl.DataFrame, style: ChartStyle) -> Spec:

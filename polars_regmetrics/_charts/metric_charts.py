@@ -22,14 +22,16 @@ _MAX_DRAWN_LABELS = 40
 _VALUE_TITLES = frozendict(value="Value", value_lo="Interval from", value_hi="Interval to")
 
 
-def select_worst_labels(table: pl.DataFrame, loss: pl.Expr) -> tuple[pl.DataFrame, Spec]:
+def select_worst_labels(
+    table: pl.DataFrame, loss: pl.Expr, adjective: str = "worst"
+) -> tuple[pl.DataFrame, Spec]:
     """Return the segments to draw, and a title if those are only the ones of largest `loss`."""
     if (count := table["segment"].n_unique()) <= _MAX_DRAWN_LABELS:
         return table, {}
     largest = loss.fill_nan(None).max().over("segment")
     table = table.sort(largest, descending=True, nulls_last=True, maintain_order=True)
     table = table.filter(pl.col("segment").is_first_distinct().cum_sum() <= _MAX_DRAWN_LABELS)
-    return table, {"title": f"The {_MAX_DRAWN_LABELS} worst of {count:,} segments"}
+    return table, {"title": f"The {_MAX_DRAWN_LABELS} {adjective} of {count:,} segments"}
 
 
 def _list_tooltips(table: pl.DataFrame, label: str, unit: str) -> list[Tooltip]:

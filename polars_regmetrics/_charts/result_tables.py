@@ -8,7 +8,7 @@ import polars as pl
 from polars_regmetrics._charts.formatting import list_key_names
 from polars_regmetrics._charts.table_charts import select_values
 from polars_regmetrics._core.columns import to_expr
-from polars_regmetrics._core.errors import InputError, build_name_error, format_names
+from polars_regmetrics._core.errors import InputError, format_names
 from polars_regmetrics._definition.metric import Metric
 from polars_regmetrics._definition.naming import MetricLike, resolve_metric
 
@@ -30,7 +30,8 @@ def check_result(table: object, source: str, names: Collection[str]) -> pl.DataF
     """Return `table`, which must have `predicted` and the columns `names`, as `source` does."""
     if not isinstance(table, pl.DataFrame | pl.LazyFrame):
         raise InputError(
-            f"audit has type {type(table).__name__}. Pass df.reg.audit(...), or the table {source}."
+            f"audit has type {type(table).__name__}, expected an Audit or a Polars table such as "
+            f"{source}."
         )
     table = table.lazy().collect()
     if missing := [name for name in ("predicted", *names) if name not in table]:
@@ -74,17 +75,19 @@ def select_metric(table: pl.DataFrame, metric: MetricLike | None) -> tuple[pl.Da
     name = metric if isinstance(metric, str) and metric in names else resolved.name
     # A table of the page has the `value` of a metric that it does not name.
     if names and name not in names and ("metric" in table or "value" not in table):
-        raise build_name_error("metric", name, names)
+        raise InputError(f'metric is "{name}", but the table has {format_names(names)}. Use one.')
     if "metric" in table:
         return table.filter(metric=pl.lit(name)), resolved
     return table.with_columns(**select_values(table, name)), resolved
 
 
-def label_segments(table: pl.DataFrame) -> pl.DataFrame:
+def label_segments(table: pl.DataFrame, by: object) -> pl.DataFrame:
     """Return a result of `segments` or of `evaluate` with each row's label in `segment`."""
     if "segment" not in table or "where" not in table:
         names = table.columns[: table.get_column_index("predicted")]
         return table.with_columns(segment=join_labels(table, names or ["predicted"]))
+    if "columns" in table and isinstance(by, str):
+        table = table.filter(pl.col("columns").list.join(" & ") == by)
     if "columns" not in table or table["columns"].explode(empty_as_null=False).n_unique() != 1:
         return table
     label = pl.col("segment").str.strip_prefix(pl.col("columns").list.first() + " ")
@@ -95,6 +98,10 @@ def add_baseline(table: pl.DataFrame, metric: Metric) -> pl.DataFrame:
     """Return a comparison with a row for its baseline, in order. Values alone stay as they are."""
     if "against" in table and table.height > 1:  # The page's leaderboard.
         return table.with_columns(pl.col("diff").fill_null(0), baseline="against")
+    if {"split", "segment", "period"} & {*table.columns} or (
+        "baseline" in table and table["baseline"].n_unique() > 1
+    ):
+        raise InputError("The table does not compare models once. Pass one result of compare.")
     if "baseline" not in table or list_group_keys(table):
         return fold_groups(table)
     baseline = table.head(1).select(

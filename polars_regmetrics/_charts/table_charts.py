@@ -11,6 +11,7 @@ from polars_regmetrics._charts.metric_charts import (
 )
 from polars_regmetrics._core.columns import to_expr
 from polars_regmetrics._definition.metric import Metric
+from polars_regmetrics._definition.naming import find_definition
 
 
 def select_values(table: pl.DataFrame, name: str) -> dict[str, pl.Expr]:
@@ -29,7 +30,11 @@ def _plot_differences(
 
 def plot_segments(table: pl.DataFrame, style: ChartStyle, metric: Metric) -> Spec:
     """Plot `metric` in each segment of one column."""
-    table, title = select_worst_labels(table, metric.to_loss(pl.col("value")))
+    # An alias hides whether high values are bad.
+    adjective = (
+        "worst" if find_definition(metric.name) or not metric.definition.is_builtin else "highest"
+    )
+    table, title = select_worst_labels(table, metric.to_loss(pl.col("value")), adjective)
     unit = metric.definition.unit
     return title | plot_dots(table, style, get_metric_title(metric.name), unit, metric.target)
 

@@ -156,6 +156,8 @@ def test_hierarchy_sums_actual_without_forecast_into_each_forecast_of_its_total(
     for table, options in [(wide, {}), (wide.drop_nulls().drop("y"), joined)]:
         levels = prm.audit(table, history=history, **roles, **options).evaluate_levels([[], ["g"]])
         assert levels["n", "n_unpredicted", "mae", "mase"].rows() == [(1, 1, 5.0, 2.5)] * 2
+    audit = prm.audit(wide.with_columns(q=9.0), **{**roles, "predicted": ["p", "q"]})
+    assert audit.select_models("q").evaluate_levels([[]])["predicted", "mae"].rows() == [("q", 2)]
 
 
 @pytest.mark.parametrize(

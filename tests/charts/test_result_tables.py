@@ -69,6 +69,22 @@ def test_chart_shows_only_given_rows():
     assert "role-axis" in render_svg(report.worst_segments(table.clear()))
 
 
+def test_alias_is_not_said_to_rank_worst_segments():
+    table = pl.DataFrame({"g": range(60), "e": range(60)}).reg.audit(error="e").evaluate("g")
+    assert report.segment_chart(table).to_dict()["title"] == "The 40 worst of 60 segments"
+    assert "40 highest" in report.segment_chart(table.rename({"mae": "fit"})).to_dict()["title"]
+
+
+def test_image_of_one_model_names_it():
+    charts = report.plot_score_decomposition(AUDIT.decompose_score()) | report.qq(AUDIT)
+    assert render_svg(charts).count(">m0<") == 2
+
+
+def test_tail_of_cumulative_errors_is_drawn():
+    table = get_page_tables()["cumulative_error"].filter(pl.col("share") > 0.9)
+    assert len(report.cumulative_error(table).data["values"]) == table.height
+
+
 def test_groups_of_result_become_series():
     chart = report.drift(AUDIT.over_time(by="shop", metrics={"miss": "rmse"}, ci=None))
     names = {row["predicted"] for row in chart.data["values"]}
@@ -90,9 +106,11 @@ def test_waterfall_of_effects_ends_at_overall_change():
         (lambda: report.qq([1, 2]), "has type list"),
         (
             lambda: report.drift(AUDIT.over_time(), metric="wape"),
-            'metric named "wape"|metric "wape"',
+            'the table has "mae"',
         ),
         (lambda: report.segment_chart(AUDIT), "by is None"),
+        (lambda: report.leaderboard(pl.concat(map(AUDIT.compare, ["m0", "m1"]))), "one result"),
+        (lambda: report.calibration(AUDIT.compute_calibration(baseline="m0")), "plot_lift"),
     ],
 )
 def test_wrong_input_raises(draw_chart, message):

@@ -33,7 +33,7 @@ _FIT_FIGURES = frozendict(
     calibration=FigureSpec(
         error_charts.plot_calibration,
         "Bias by size of prediction",
-        "Above zero, predictions of that size are too low. A line is the 95% interval.",
+        "Above zero, such predictions are too low. A line is the mean actual's 95% interval.",
     ),
 )
 
