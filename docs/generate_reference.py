@@ -45,7 +45,8 @@ def format_parameters(function):
         for parameter in signature.parameters.values()
         if parameter.name != "self"
     ]
-    return str(inspect.Signature(parameters)).replace(repr(math.e), "e")
+    # The formatter checks code blocks in Markdown too, and it requires double quotes.
+    return str(inspect.Signature(parameters)).replace(repr(math.e), "e").replace("'", '"')
 
 
 def format_table_row(cells):

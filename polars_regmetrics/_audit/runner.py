@@ -61,8 +61,7 @@ class AnalysisRunner:
         source = self.source.with_key_columns([*key_names, *cluster_names])
         if source is not self.source:
             dataset = self._create_dataset(self._prepare_table(source)[0])
-        provider = self._create_provider(dataset, resources)
-        return AnalysisContext(provider.share_passes(), self.roles)
+        return AnalysisContext(self._create_provider(dataset.share_passes(), resources), self.roles)
 
     def run_analysis[T](
         self, analyze: Callable[[AnalysisContext], T], key_names: Sequence[str] = ()

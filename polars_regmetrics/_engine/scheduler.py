@@ -15,8 +15,6 @@ _POLL_SECONDS = 0.25
 class Scheduler:
     """Runs tasks one after the other, so each request is a pass of its own."""
 
-    is_concurrent = False
-
     def map_tasks[T, R](self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Return `function` of each of `items`. The first error, in their order, is raised."""
         return list(map(function, items))
@@ -37,8 +35,6 @@ class PassScheduler[Job](Scheduler):
     a fixed order, so tasks can share any object. `run_pass` takes the jobs with their futures, and
     a function that raises once the tasks are cancelled.
     """
-
-    is_concurrent = True
 
     def __init__(
         self, run_pass: Callable[[Sequence[tuple[Job, Future[Any]]], Callable[[], None]], None]

@@ -30,7 +30,7 @@ def compute_on_complete_rows(
     compute: Callable[[AnalysisContext], pl.DataFrame], context: AnalysisContext
 ) -> pl.DataFrame:
     """Return `compute` on the rows where every model has a finite prediction."""
-    rows = RowSelection(context.cache_inputs([], [], reads_time=True))
+    rows = RowSelection(context.cache_inputs([], [], reads_time=context.uses_time_dependence))
     return compute(rows.filter_context())
 
 

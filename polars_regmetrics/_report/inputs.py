@@ -66,7 +66,7 @@ class ReportInputs:
         cache_inputs = partial(
             AnalysisContext.cache_inputs, metrics=[metric], columns=columns, reads_time=True
         )
-        context = cache_inputs(context.with_provider(context.provider.share_passes()))
+        context = cache_inputs(context)
         self.rows = RowSelection(context, options.split, options.reference)
         context = cache_inputs(self.rows.filter_context(has_reference=True))
         self.with_reference = self.all_models = context

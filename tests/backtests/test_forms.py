@@ -169,7 +169,9 @@ def build_audits(forecasts, times, roles, directory):
     yield "long", prm.audit(long, **long_roles)
     yield "two tables", prm.audit(wide.drop("y"), **wide_roles, **join)
     yield "two tables, long", prm.audit(long.drop("y"), **long_roles, **join)
-    for index, rows in enumerate(long.partition_by("ds")):
+    # Three states, whose times interleave.
+    parts = long.with_columns(part=pl.col("ds").rank("dense") % 3).partition_by("part")
+    for index, rows in enumerate(part.drop("part") for part in parts):
         prm.audit(rows, **long_roles).save_state(directory / f"{index}.parquet", metrics=METRICS)
     yield "states", prm.load_state(directory)
 

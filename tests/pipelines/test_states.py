@@ -80,9 +80,10 @@ def test_state_matches_rows(state_and_rows, name):
 def test_report_of_state_matches_rows_and_names_omitted_sections(state_and_rows):
     actual, expected = (a.report(KEYS[:2], split="split", metric="mae") for a in state_and_rows)
     for name in ("rows", "leaderboard", "segments", "over_time", "split_gap", "change"):
+        # The rows can add WAPE as a secondary metric, where the state does not hold it.
+        columns = pl.exclude("where", "^wape.*$")
         assert_tables_match(
-            actual.tables[name].drop("where", strict=False),
-            expected.tables[name].drop("where", strict=False),
+            actual.tables[name].select(columns), expected.tables[name].select(columns)
         )
     assert "omits the sections that need rows: Errors" in actual.to_html()
     assert "§" not in actual.to_html().partition("<script")[0]
@@ -179,7 +180,7 @@ def test_time_is_truncated_to_every(tmp_path):
     state = prm.load_state(frame.reg.audit(error="p").save_state(tmp_path / "s.parquet"))
     rows = frame.with_columns(pl.col("at").dt.truncate("1d")).reg.audit(error="p")
     assert_tables_match(state.over_time("1w"), rows.over_time("1w"))
-    with pytest.raises(prm.InputError, match="every='1h' are not in the saved state"):
+    with pytest.raises(prm.InputError, match="exact times .* are not in the saved state"):
         state.over_time("1h")
 
 

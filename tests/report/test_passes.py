@@ -53,11 +53,12 @@ def test_shared_passes_give_tables_of_rows_in_memory(monkeypatch):
 
 
 @pytest.mark.usefixtures("without_cache")
-def test_report_reads_stream_equally_often_for_one_and_six_models():
+def test_report_reads_stream_at_most_14_times_for_one_and_six_models():
     one, six = (
         count_passes(lambda audit: audit.report(["area", "shop"]), count) for count in (1, 6)
     )
-    assert one == six <= 14
+    # The model with the most failing segments decides the count.
+    assert one <= six <= min(one + 1, 14)
 
 
 @pytest.mark.usefixtures("without_cache")

@@ -12,7 +12,7 @@ from polars_regmetrics._core.schema import list_root_columns
 from polars_regmetrics._engine import backends
 from polars_regmetrics._engine.backends import dask
 from polars_regmetrics._engine.backends.query import ScanQuery
-from polars_regmetrics._engine.execution.passes import AddedColumn, ScanJob
+from polars_regmetrics._engine.execution.passes import AddedColumn, ScanJob, run_pass
 from polars_regmetrics._engine.planning.specs import ROW_COUNT
 from polars_regmetrics._engine.scheduler import PassScheduler, Scheduler
 from polars_regmetrics._engine.source import TableSource
@@ -49,7 +49,15 @@ class Dataset:
 
     def with_frame(self, frame: Frame) -> Dataset:
         """Return the same filter on a local `frame` of the same rows."""
-        return replace(self, source=TableSource(frame), client=None, origin=None, added_columns=())
+        # Scans of rows in memory have no reading to share, so tasks would only cost time.
+        scheduler = Scheduler() if isinstance(frame, pl.DataFrame) else self.scheduler
+        dataset = replace(self, client=None, scheduler=scheduler, origin=None, added_columns=())
+        return replace(dataset, source=TableSource(frame))
+
+    def share_passes(self) -> Dataset:
+        """Return the same rows for one call, whose concurrent tasks read a stream together."""
+        is_stream = self.is_local and not self.source.needs_conversion
+        return replace(self, scheduler=PassScheduler(run_pass)) if is_stream else self
 
     def with_column(self, column: pl.Expr, stages: Sequence[Mapping[str, pl.Expr]] = ()) -> Dataset:
         """Return the same rows with one more `column`, which may read the temporary `stages`."""
@@ -124,12 +132,12 @@ class Dataset:
     ) -> T:
         """Return `run` of `query` on these rows, or the `merge` of its results on their parts."""
         query, frame = self.bind_query(query), self.source.frame
-        if not (self.is_local and isinstance(self.scheduler, PassScheduler)):
+        if not isinstance(self.scheduler, PassScheduler):
             results = self.map_partitions(partial(run, query))
             return results[0] if len(results) == 1 else merge(results)
         origin = frame if self.origin is None else self.origin
-        stream = origin if isinstance(origin, pl.LazyFrame) else None
-        job = ScanJob(query, frame, run, merge, stream, self.added_columns)
+        assert isinstance(origin, pl.LazyFrame)
+        job = ScanJob(query, frame, run, merge, origin, self.added_columns)
         return cast("T", self.scheduler.submit_job(job))
 
     def run_query(self, query: ScanQuery) -> pl.DataFrame:

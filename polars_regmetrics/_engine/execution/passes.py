@@ -59,8 +59,8 @@ class ScanJob:
     frame: Frame
     run: Callable[[ScanQuery, Frame], Any]
     merge: Callable[[list[Any]], Any]
-    origin: pl.LazyFrame | None
-    """The stream that `frame` is without `added_columns`, if those can be added to each batch."""
+    origin: pl.LazyFrame
+    """The stream that `frame` is without `added_columns`, which can be added to each batch."""
     added_columns: Sequence[tuple[AddedColumn, Sequence[str]]]
     """Each with the names that it reads."""
 
@@ -88,10 +88,11 @@ def _report_error(*futures: Future[Any]) -> Iterator[None]:
 
 def run_pass(submissions: Sequence[_Submission], check_cancelled: Callable[[], None]) -> None:
     """Complete the future of each job. Jobs on one stream share it."""
-    _logger.debug("A pass runs %d scans.", len(submissions))
+    if len(submissions) > 1:
+        _logger.debug("A pass runs %d scans.", len(submissions))
     by_origin: dict[int, list[_Submission]] = {}
     for job, future in submissions:
-        is_shared = job.origin is not None and job.query.is_row_separable(job.frame)
+        is_shared = job.query.is_row_separable(job.frame)
         by_origin.setdefault(id(job.origin if is_shared else job), []).append((job, future))
     for group in by_origin.values():
         with _report_error(*(future for _, future in group)):

@@ -16,10 +16,9 @@ from polars_regmetrics._engine.binning.time_profile import TimeProfile
 from polars_regmetrics._engine.execution import cache
 from polars_regmetrics._engine.execution.dataset import Dataset
 from polars_regmetrics._engine.execution.executor import PlanExecutor
-from polars_regmetrics._engine.execution.passes import run_pass
 from polars_regmetrics._engine.execution.top_rows import select_top_rows
 from polars_regmetrics._engine.planning.plan import AggregateRequest, build_plan
-from polars_regmetrics._engine.scheduler import PassScheduler, Scheduler
+from polars_regmetrics._engine.scheduler import Scheduler
 from polars_regmetrics._engine.state.aggregate_state import AggregateState
 lazy from polars_regmetrics._engine.execution import profiling
 
@@ -42,11 +41,6 @@ class ScanProvider:
 
     def open_rows(self, subject: str) -> Self:
         return self
-
-    def share_passes(self) -> Self:
-        if self.scheduler.is_concurrent:
-            return self
-        return replace(self, dataset=replace(self.dataset, scheduler=PassScheduler(run_pass)))
 
     @property
     def is_in_memory(self) -> bool:

@@ -61,9 +61,6 @@ class AggregateProvider(Protocol):
     def scheduler(self) -> Scheduler:
         """What runs an analysis' independent tasks."""
 
-    def share_passes(self) -> Self:
-        """Return a provider, for one call, whose concurrent tasks share their passes."""
-
     @property
     def has_rows(self) -> bool:
         """Whether `open_rows` succeeds, unlike for saved states."""

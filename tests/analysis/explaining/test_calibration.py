@@ -12,7 +12,7 @@ from sklearn.isotonic import IsotonicRegression
 import polars_regmetrics as prm
 from polars_regmetrics._analysis.explaining import compute_calibration
 from polars_regmetrics._inference.isotonic import sort_columns
-from polars_regmetrics._report import inputs
+from polars_regmetrics._report.sections import calibration
 from tests.helpers import build_sample_frame, for_each_weight, match_approx, replace_values
 
 PARTS = ["score", "miscalibration", "discrimination", "uncertainty"]
@@ -162,7 +162,7 @@ def test_sort_orders_values_that_share_leading_bits():
 
 def test_report_of_large_table_approximates_parts(monkeypatch):
     audit = create_audit(build_sample_frame(5000), "w")
-    monkeypatch.setattr(inputs, "_MAX_SORTED_ROWS", 0)
+    monkeypatch.setattr(calibration, "_MAX_SORTED_ROWS", 0)
     actual, exact = audit.report([]).tables["score_decomposition"], audit.decompose_score()
     assert actual[PARTS].row(0) == pytest.approx(exact[PARTS].row(0), abs=0.005 * exact["score"][0])
 

@@ -165,8 +165,8 @@ def test_split_gap_is_null_for_group_without_reference_rows():
     [
         (lambda audit: audit.compare("ridge"), 'The models are "p", "base"'),
         (lambda audit: audit.split_gap("g"), 'no value "train". Its values are "0", "1", "2"'),
-        (lambda audit: audit.compare("p", metric="max_ae"), "max_ae rests on one extreme"),
-        (lambda audit: audit.worst_segments(metric="nrmse:range"), "rests on one extreme"),
+        (lambda audit: audit.compare("p", metric="max_ae"), "max_ae depends on one extreme"),
+        (lambda audit: audit.worst_segments(metric="nrmse:range"), "depends on one extreme"),
     ],
 )
 def test_invalid_argument_error_names_valid_values_or_metric(run_analysis, message):

@@ -152,5 +152,5 @@ def test_invalid_argument_raises_input_error():
         audit.detect_changes()
     with pytest.raises(prm.InputError, match="fdr"):
         audit.detect_changes(fdr=5)
-    with pytest.raises(prm.InputError, match="max_ae rests on one extreme row"):
+    with pytest.raises(prm.InputError, match="max_ae depends on one extreme row"):
         audit.detect_changes("max_ae")
