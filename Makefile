@@ -65,14 +65,7 @@ bench-speed: $(BENCH_ENVS)/bench/installed $(BENCH_ENVS)/evidently/installed \
 	$(RUN_BENCHMARK) benchmarks.sweep $(BENCH_OPTIONS)
 
 bench-statistics: $(BENCH_ENVS)/bench/installed
-	$(RUN_BENCHMARK) benchmarks.coverage $(BENCH_OPTIONS)
-	$(RUN_BENCHMARK) benchmarks.discovery $(BENCH_OPTIONS)
-	$(RUN_BENCHMARK) benchmarks.small_groups $(BENCH_OPTIONS)
-	$(RUN_BENCHMARK) benchmarks.explanations $(BENCH_OPTIONS)
-	$(RUN_BENCHMARK) benchmarks.changes $(BENCH_OPTIONS)
-	$(RUN_BENCHMARK) benchmarks.panels $(BENCH_OPTIONS)
-	$(RUN_BENCHMARK) benchmarks.backtest_verdicts $(BENCH_OPTIONS)
-	$(RUN_BENCHMARK) benchmarks.best_sets $(BENCH_OPTIONS)
+	POLARS_MAX_THREADS=1 OPENBLAS_NUM_THREADS=1 $(RUN_BENCHMARK) benchmarks.scorecard $(BENCH_OPTIONS)
 
 $(BENCH_ENVS)/evidently/installed: override PYTHON = $(EVIDENTLY_PYTHON)
 $(BENCH_ENVS)/%/installed: requirements/%.txt

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from polars_regmetrics._core.columns import Column, Columns, list_columns
+from polars_regmetrics._core.columns import Column, Columns, combine_columns, list_columns
 from polars_regmetrics._core.errors import InputError
 from polars_regmetrics._core.quantile_names import list_quantile_columns, parse_quantile_name
 from polars_regmetrics._core.roles import (
@@ -40,6 +40,7 @@ class RoleArguments(NamedTuple):
     error: Any
     weight: Any
     cluster: Any
+    fold: Any
     time: Any
     series: Any
     cutoff: Any
@@ -194,6 +195,16 @@ def resolve_name(schema: pl.Schema, parameter: str, column: Column | None) -> st
     if len(names := resolve_names(schema, parameter, column)) > 1:
         raise InputError(f"{parameter}= takes one column, not {list(names)}.")
     return names[0] if names else None
+
+
+def resolve_cluster(schema: pl.Schema, cluster: Columns) -> Column | None:
+    """Return the one key that the columns in `cluster` form."""
+    columns = {
+        n: c for each in list_columns(cluster) for n, c in expand_column(schema, each).items()
+    }
+    if len(columns) < 2:
+        return next(iter(columns.values()), None)
+    return combine_columns(list(columns.values())).alias(", ".join(columns))
 
 
 def resolve_backtest(

@@ -17,6 +17,7 @@ from polars_regmetrics._io.pandas_table import is_pandas_table
 from polars_regmetrics._io.sources import PandasSource
 
 _SINGLE_ROLES = ("cluster", "time", "cutoff", "model", "sample_id")
+_MAX_KEY_COLUMNS = 5
 _DATE_DTYPES = tuple(f"datetime64[{unit}]" for unit in "YMWD")
 _NUMERIC_ROLES = ("actual", "predicted", "error", "weight")
 
@@ -51,7 +52,7 @@ class ArrayRoles:
     """Collects the arrays among the roles, and names a column for each."""
 
     def __init__(self, data: Any, taken_names: Collection[str]) -> None:
-        self._taken_names = set(taken_names)
+        self._taken_names, self._has_table = set(taken_names), data is not None
         self._indexes = {"data": data.index} if is_pandas_table(data) else {}
         self.columns: dict[str, pl.Series] = {}
         self.first_series: Any = None
@@ -76,7 +77,15 @@ class ArrayRoles:
         """Return the name of the column for `value` if that is an array, and otherwise `value`."""
         is_sequence = isinstance(value, Sized) and not isinstance(value, str | tuple)
         is_array = _is_array(value) or (role in _SINGLE_ROLES and is_sequence and len(value) > 1)
+        if role in ("cluster", "fold") and isinstance(value, list) and not _is_array(value):
+            is_array = not self._are_columns(value)
         return self._add_array(role, role, value) if is_array else value
+
+    def _are_columns(self, values: list[Any]) -> bool:
+        """Return whether `values` name columns, since they could also be one label for each row."""
+        names = [value for value in values if not isinstance(value, pl.Expr)]
+        has_table = self._has_table and len(set(names)) == len(names)
+        return has_table and (len(names) <= _MAX_KEY_COLUMNS or set(names) <= self._taken_names)
 
     def _resolve_models(self, role: str, models: Any) -> Any:
         """Return `models` with a column's name for each array."""

@@ -28,7 +28,8 @@ def audit(
     predicted: Models | ArrayModels | None = None,
     error: Models | ArrayModels | None = None,
     weight: Column | ArrayLike | None = None,
-    cluster: Column | ArrayLike | Literal[False] | None = None,
+    cluster: Columns | ArrayLike | Literal[False] = None,
+    fold: Columns | ArrayLike = None,
     time: Column | ArrayLike | None = None,
     independent: bool = False,
     series: Columns | ArrayLike = None,
@@ -61,8 +62,10 @@ def audit(
             "ets-median" become quantiles of "ets", and those such as "0.1" of "mean".
         error: Instead of those two, one or more columns of actual minus predicted.
         weight: Each row's weight.
-        cluster: Units, such as customers, whose rows are correlated. By default, the series of a
-            panel are detected. False turns that off: these series are all that matter.
+        cluster: Units, such as customers, whose rows are correlated. Several columns form one key.
+            By default, the series of a panel and repeated ids are detected. False turns that off.
+        fold: The columns that identify one fitted model of a cross-validation, the fold last.
+            `compare` and `rank_models` then allow for the variance of training.
         time: A date or a number. Rows near in time are treated as correlated. Without this and
             `cluster`, the data's one varying date column is used.
         independent: Treat rows as independent, even if they have dates.
@@ -105,6 +108,7 @@ def audit(
         error=error,
         weight=weight,
         cluster=None if cluster is False else cluster,
+        fold=fold,
         time=time,
         series=series,
         cutoff=cutoff,

@@ -14,7 +14,7 @@ from polars_regmetrics._core.errors import InputError
 from polars_regmetrics._core.roles import HORIZON
 from polars_regmetrics._core.schema import resolve_names
 from polars_regmetrics._engine.source import TableSource
-from polars_regmetrics._io.sources import FileSource, is_path_input, open_table
+from polars_regmetrics._io.sources import FileSource, convert_text_dates, is_path_input, open_table
 lazy from polars_regmetrics._io.files import FileTable, ReadOptions, find_files
 lazy from polars_regmetrics._io.preparation.actuals import join_actuals
 
@@ -64,7 +64,8 @@ class TableOpener:
                 parameter=parameter,
                 predicted_names=list_names(*(entry for _, entry in self.columns.entries)),
             )
-        return open_table(_to_table(table), self.columns.time)
+        source = open_table(_to_table(table), self.columns.time)
+        return convert_text_dates(source, source.schema) if parameter == "history" else source
 
     def open_history(self, history: Any) -> TableSource:
         """Return the table of past actuals."""
@@ -84,7 +85,11 @@ class TableOpener:
         c, keys = self.columns, list_columns(self.columns.keys)
         numbers = list_names(c.actual, *(e for _, e in c.entries), c.weight)
         others = list_names(
-            *list_columns(c.series), c.time, c.cluster, c.cutoff, *c.long_index.values(), *keys
+            *(name for role in (c.series, c.cluster, c.fold) for name in list_columns(role)),
+            c.time,
+            c.cutoff,
+            *c.long_index.values(),
+            *keys,
         )
         elsewhere = self.list_added_names() - {*list_names(*keys)}
         numbers, others = (

@@ -11,6 +11,7 @@ from polars_regmetrics._core.quantile_names import HUB_LEVEL, HUB_TYPE
 from polars_regmetrics._core.roles import Roles
 from polars_regmetrics._core.schema import is_label_dtype, resolve_names
 from polars_regmetrics._engine.source import TableSource
+from polars_regmetrics._io.sources import convert_text_dates
 lazy from polars_regmetrics._io.preparation import tables
 lazy from polars_regmetrics._io.preparation.backtests import HistorySource
 lazy from polars_regmetrics._io.preparation.level_sets import resolve_level_sets
@@ -34,6 +35,11 @@ class TablePreparer:
         own_names = set(source.schema) - {*arguments.list_names(columns.actual)}
         layout = self._resolve_layout(source)
         source = opener.extend_table(source, is_long=layout is not None)
+        time_names = arguments.list_names(columns.time, columns.cutoff)
+        if self.history or columns.cutoff is not None:
+            source = convert_text_dates(source, source.schema)
+        elif time_names:
+            source = convert_text_dates(source, time_names)
         entries = arguments.exclude_names(columns.entries, opener.list_added_names() - own_names)
         has_quantiles = columns.actual is not None and (
             layout is None or layout.index_names == [layout.model]
@@ -44,7 +50,8 @@ class TablePreparer:
                 source.schema, entries, self.interval_level, has_quantiles=has_quantiles
             ),
             weight=columns.weight,
-            cluster=columns.cluster,
+            cluster=arguments.resolve_cluster(source.schema, columns.cluster),
+            fold=resolve_names(source.schema, "fold", columns.fold),
             time=columns.time,
             is_independent=self.is_independent,
             detects_series=self.detects_series,

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from polars_regmetrics._analysis.base.context import AnalysisContext
+from polars_regmetrics._core.columns import to_expr
 from polars_regmetrics._core.errors import InputError, get_first_line
 from polars_regmetrics._core.roles import Roles
 from polars_regmetrics._engine.execution.dataset import Dataset
@@ -57,8 +58,9 @@ class AnalysisRunner:
                 self._create_provider(dataset, ExitStack()), self.roles
             )
             return self._static_context
-        cluster_names = [self.roles.cluster] if isinstance(self.roles.cluster, str) else []
-        source = self.source.with_key_columns([*key_names, *cluster_names])
+        cluster = self.roles.cluster
+        cluster_names = [] if cluster is None else to_expr(cluster).meta.root_names()
+        source = self.source.with_key_columns([*key_names, *cluster_names, *self.roles.fold])
         if source is not self.source:
             dataset = self._create_dataset(self._prepare_table(source)[0])
         return AnalysisContext(self._create_provider(dataset.share_passes(), resources), self.roles)

@@ -44,7 +44,12 @@ _ROLE_OPTIONS = combine_options(
         "--actuals", multiple=True, metavar="FILE", help="The actuals, to join on --keys."
     ),
     create_column_option("--weight", help="Each row's weight."),
-    create_column_option("--cluster", help="Units, such as customers, whose rows are correlated."),
+    create_column_option(
+        "--cluster", multiple=True, help="Units, such as customers, whose rows are correlated."
+    ),
+    create_column_option(
+        "--fold", multiple=True, help="Identifies a fit of a cross-validation. Repeat for more."
+    ),
     click.option("--no-cluster", is_flag=True, help="Do not detect a series key to cluster by."),
     create_column_option(
         "--time", help="Rows near in time are correlated. Default: the one date column."
@@ -89,12 +94,12 @@ _READ_OPTIONS = combine_options(
     ),
 )
 _AUDIT_PARAMETERS = (
-    "actual", "weight", "cluster", "time", "independent",
+    "actual", "weight", "time", "independent",
     "cutoff", "season", "average", "model", "quantile_level", "sample_id", "interval_level",
     "encoding", "decimal", "date_format", "sheet",
 )  # fmt: skip
 _CONVERTED_PARAMETERS = (
-    "predicted", "error", "quantile", "samples", "no_cluster",
+    "predicted", "error", "quantile", "samples", "cluster", "no_cluster", "fold",
     "series", "history", "actuals", "keys", "scheduler",
 )  # fmt: skip
 
@@ -153,6 +158,7 @@ def _create_audit(options: dict[str, Any], stack: ExitStack) -> Audit:
     errors, scheduler = list(options.pop("error")), options.pop("scheduler")
     if not ((options["actual"] is not None) == bool(predicted) != bool(errors)):
         raise InputError("Give --actual COL with --predicted COL, or else --error COL.")
+    options["cluster"] = list(options["cluster"]) or None
     if options.pop("no_cluster"):
         if options["cluster"] is not None:
             raise InputError("--cluster and --no-cluster contradict each other. Give only one.")
@@ -162,6 +168,7 @@ def _create_audit(options: dict[str, Any], stack: ExitStack) -> Audit:
         predicted=predicted or None,
         error=errors or None,
         client=None if scheduler is None else stack.enter_context(_open_dask_client(scheduler)),
+        fold=list(options.pop("fold")) or None,
         series=list(options.pop("series")) or None,
         history=list(options.pop("history")) or None,
         actuals=list(options.pop("actuals")) or None,

@@ -139,3 +139,8 @@ def reduce_balanced(
     while len(nodes) > 1:
         nodes = [reduce(combine, pair) for pair in batched(nodes, 2, strict=False)]
     return nodes[0]
+
+
+def combine_columns(columns: Sequence[Column]) -> pl.Expr:
+    """Return the one key that `columns` form."""
+    return to_expr(columns[0]) if len(columns) == 1 else pl.struct(map(to_expr, columns))

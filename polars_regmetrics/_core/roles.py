@@ -234,6 +234,7 @@ class SavedContents:
     scopes: Mapping[str, str] = frozendict()
     """Where states have the same rows for different models: by model, a column that is null on
     the cells that repeat its rows."""
+    repeat_count: float = 1
 
     def build_error(self, subject: str) -> InputError:
         """Return the error that `subject`, which ends in its verb, is not among the contents."""
@@ -254,6 +255,7 @@ class Roles:
     weight: Column | None = None
     cluster: Column | None = None
     time: Column | None = None
+    fold: tuple[str, ...] = ()
     is_independent: bool = False
     detects_series: bool = True
     backtest: Backtest = Backtest()
@@ -292,6 +294,7 @@ class Roles:
         return [
             *self.numeric_columns,
             *(c for c in (self.cluster, self.time, backtest.forecast_date) if c is not None),
+            *self.fold,
             *backtest.window_names,
             *HISTORY_SCALES * backtest.has_history,
             *(self.saved.input_names if self.saved else ()),

@@ -306,6 +306,12 @@ class Metric:
             return value - low
         return high - value if self.definition.best == "high" and math.isfinite(high) else None
 
+    @property
+    def is_positive_loss(self) -> bool:
+        """Whether 0 is perfect and higher is worse, so that a ratio compares two values."""
+        definition = self.definition
+        return definition.best == "low" and definition.bounds[0] == 0 and not self.is_rate
+
     def get_flags(self, *, is_weighted: bool) -> EvaluationFlags:
         """Return the masks and guards that the definition needs."""
         propagates = self.definition.propagates

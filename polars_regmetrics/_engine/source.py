@@ -8,6 +8,8 @@ import polars as pl
 
 from polars_regmetrics._core.columns import Frame
 
+SAMPLE_ROW_COUNT = 20_000
+
 
 class TableSource:
     """A Polars frame."""
@@ -25,6 +27,10 @@ class TableSource:
     def convert_columns(self, names: Collection[str]) -> Frame:
         """Return a frame that has at least the columns in `names`."""
         return self.frame
+
+    def read_head(self, names: Collection[str], row_count: int) -> Frame:
+        """Return `convert_columns` on the first rows."""
+        return self.frame.head(row_count)
 
     def collect_rows(self, key_names: Collection[str] = ()) -> pl.DataFrame:
         """Return the whole table in memory, with `key_names` read as keys."""

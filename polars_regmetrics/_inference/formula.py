@@ -38,6 +38,7 @@ _FUNCTIONS: Mapping[tuple[str, int], Callable[..., Any]] = frozendict(
         ("Negate", 1): np.negative,
         ("Abs", 1): np.abs,
         ("Sqrt", 1): np.sqrt,
+        ("Log", 2): lambda x, base: np.log(x) / np.log(base),
         ("Cast", 1): partial(np.asarray, dtype=float),
         ("IsNan", 1): np.isnan,
         ("Eq", 2): _is_equal,
@@ -54,6 +55,7 @@ _DERIVATIVES: Mapping[str, Callable[..., tuple[Any, ...]]] = frozendict(
     Negate=lambda *_: (-1,),
     Abs=lambda _, x: (np.sign(x),),
     Sqrt=lambda result, _: (0.5 / result,),
+    Log=lambda result, x, base: (1 / (x * np.log(base)), -result / (base * np.log(base))),
     Cast=lambda *_: (1,),
 )
 

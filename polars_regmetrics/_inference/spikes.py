@@ -7,12 +7,9 @@ import numpy as np
 from polars_regmetrics._core.arrays import Array, ignore_float_errors
 from polars_regmetrics._inference.cycles import compute_rolling_median
 from polars_regmetrics._inference.distribution import SamplingDistribution
-from polars_regmetrics._inference.level_changes import (
-    MAX_BLOCK_COUNT,
-    MIN_BLOCK_COUNT,
-    MIN_LEVEL_BLOCKS,
-)
+from polars_regmetrics._inference.level_changes import MAD_TO_SIGMA
 from polars_regmetrics._inference.testing import compute_p_values
+from polars_regmetrics._inference.time_noise import MIN_UNIT_COUNT
 
 MIN_SHARING_ROWS = 3
 """From this many rows, a step shows whether an excess is one row's or shared."""
@@ -27,7 +24,6 @@ _MIN_PEAK_SHARE = 0.6
 _MIN_EVENT_COUNT = 3
 _MAX_EVENT_P_VALUE = 0.05
 _MAX_SPIKE_SHARE = 0.005
-_MAD_TO_SIGMA = 1.4826
 
 
 class Spike(NamedTuple):
@@ -58,7 +54,7 @@ def _estimate_scale(values: Array, residuals: Array, window: int, lag: int) -> A
     changes: Array = np.abs(values[lag:] - values[:-lag])
     typical_change, typical_magnitude = float(np.median(changes)), float(np.median(magnitudes))
     floor = max(typical_change / 2**0.5, typical_magnitude)
-    return _MAD_TO_SIGMA * np.maximum(compute_rolling_median(magnitudes, window), floor)
+    return MAD_TO_SIGMA * np.maximum(compute_rolling_median(magnitudes, window), floor)
 
 
 def _compute_innovations(z: Array) -> Array:
@@ -67,7 +63,7 @@ def _compute_innovations(z: Array) -> Array:
     neighbors = clipped[:-2] + clipped[2:]
     slope = np.nan_to_num(neighbors @ clipped[1:-1] / (neighbors @ neighbors)).clip(0, 0.5)
     innovations = z - slope * neighbors
-    return np.asarray(innovations / max(_MAD_TO_SIGMA * np.median(np.abs(innovations)), 0.6))
+    return np.asarray(innovations / max(MAD_TO_SIGMA * np.median(np.abs(innovations)), 0.6))
 
 
 @ignore_float_errors
@@ -81,9 +77,9 @@ def find_spikes(
     is_averaged: bool,
 ) -> list[Spike]:
     """Return the short runs of finite `values` far above their neighbors, with p-values below 1."""
-    if (step_count := len(values)) < MIN_BLOCK_COUNT:
+    if (step_count := len(values)) <= MIN_UNIT_COUNT:
         return []
-    window = 2 * (MIN_LEVEL_BLOCKS * step_count // MAX_BLOCK_COUNT) + 1
+    window = 2 * (step_count // _MIN_SPIKE_WINDOW) + 1
     window = min(max(window, _MIN_SPIKE_WINDOW), 2 * ((step_count - 1) // 2) + 1)
     # A step with few rows is noisier than the others.
     precision = np.sqrt(np.minimum(row_counts / np.median(row_counts), 1))

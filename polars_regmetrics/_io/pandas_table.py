@@ -225,3 +225,15 @@ class PandasTable:
     def read_columns(self, names: Collection[str]) -> pl.DataFrame:
         """Convert only the columns in `names`."""
         return pl.DataFrame({n: self._read_column(n) for n in self._columns if n in names})
+
+    def read_head(self, names: Collection[str], row_count: int) -> pl.DataFrame:
+        """Return `read_columns` on the first rows, converting no others."""
+        return pl.DataFrame(
+            {
+                name: self._converted[name].head(row_count)
+                if name in self._converted
+                else _convert_column(column.iloc[:row_count]).cast(self.schema[name], strict=False)
+                for name, column in self._columns.items()
+                if name in names
+            }
+        )

@@ -1,15 +1,16 @@
 """Opens frames, files and pandas tables as a `TableSource`."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Mapping
 from typing import Any
 
 import polars as pl
 lazy import numpy as np
 
-from polars_regmetrics._core.columns import Frame
+from polars_regmetrics._core.columns import Frame, to_expr
 from polars_regmetrics._core.errors import InputError, UnknownNameError
-from polars_regmetrics._engine.source import TableSource
+from polars_regmetrics._core.text_dates import list_text_names, parse_text_dates
+from polars_regmetrics._engine.source import SAMPLE_ROW_COUNT, TableSource
 from polars_regmetrics._io.pandas_table import PandasTable, is_pandas_table
 lazy from polars_regmetrics._io.files import FileTable
 
@@ -54,6 +55,9 @@ class PandasSource(TableSource):
     def convert_columns(self, names: Collection[str]) -> Frame:
         return self._table.read_columns(names)
 
+    def read_head(self, names: Collection[str], row_count: int) -> Frame:
+        return self._table.read_head(names, row_count)
+
     def resolve_labels(self, columns: Any) -> Any:
         return self._table.resolve_labels(columns)
 
@@ -80,3 +84,15 @@ def open_table(data: Any, time: object = None, cutoff: object = None) -> TableSo
         f"Cannot audit a {type(data).__name__}. Pass a Polars, pandas or Arrow table, an array, or "
         "paths."
     )
+
+
+def convert_text_dates(source: TableSource, names: Container[str]) -> TableSource:
+    """Return `source` with dates in those of the columns in `names` that hold them as ISO text."""
+    if not (texts := [name for name in list_text_names(source.schema) if name in names]):
+        return source
+    sample = source.read_head(texts, SAMPLE_ROW_COUNT).lazy().select(map(to_expr, texts))
+    if not (dates := parse_text_dates(sample.collect())):
+        return source
+    if source.needs_conversion:
+        source = TableSource(source.collect_rows())
+    return source.map_frames(lambda frame: frame.with_columns(dates.values()))

@@ -179,7 +179,7 @@ class ReportInputs:
         if self.options.segments is not None:
             return candidates.build_named_profiles(context, self._segment_names, 1)
         # The split and the time have their own sections.
-        ignored_names = [resolve_column(context.schema, c)[0] for c in context.time_candidates]
+        ignored_names = context.time_names
         if (split := self.options.split) is not None:
             name = resolve_column(context.schema, split)[0]
             ignored_names += to_expr(split).meta.root_names() or [name]

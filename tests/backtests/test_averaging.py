@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import polars_regmetrics as prm
-from benchmarks import backtest_verdicts
+from benchmarks.scorecard import backtests
 from tests.backtests.samples import BACKTEST, compute_window_scores, create_audit
 from tests.helpers import match_approx
 
@@ -128,12 +128,12 @@ def test_time_blocks_within_series_widen_interval_under_shared_shocks():
 
 
 def test_equal_models_get_few_verdicts_and_gain_is_found():
-    scenario = backtest_verdicts.Scenario(series_count=40)
-    audits = (backtest_verdicts.simulate_audit(scenario, seed) for seed in range(40))
+    scenario = backtests.Scenario(series_count=40)
+    audits = (backtests.simulate_audit(scenario, seed) for seed in range(40))
     p_values = pl.concat(audit.compare("a")["p_value"] for audit in audits)
     assert (p_values <= 0.05).mean() <= 0.125
-    gain = backtest_verdicts.Scenario(gain=0.1)
-    assert backtest_verdicts.measure_rates(gain, 2)["verdict, MASE"] == 1
+    gain = backtests.Scenario(gain=0.1)
+    assert backtests.measure_rates(gain, 2)["verdict, MASE"] == 1
 
 
 def test_repr_states_average_and_dependence():

@@ -180,7 +180,7 @@ def test_time_is_truncated_to_every(tmp_path):
     state = prm.load_state(frame.reg.audit(error="p").save_state(tmp_path / "s.parquet"))
     rows = frame.with_columns(pl.col("at").dt.truncate("1d")).reg.audit(error="p")
     assert_tables_match(state.over_time("1w"), rows.over_time("1w"))
-    with pytest.raises(prm.InputError, match="exact times .* are not in the saved state"):
+    with pytest.raises(prm.InputError, match=r"exact times .* are not in the saved state"):
         state.over_time("1h")
 
 

@@ -15,8 +15,10 @@ from polars_regmetrics._core.schema import (
     expand_column,
     has_identifier_name,
     is_date_dtype,
+    resolve_column,
     resolve_float,
 )
+from polars_regmetrics._core.text_dates import list_text_names, parse_text_dates
 from polars_regmetrics._definition.metric import Metric
 from polars_regmetrics._engine.binning import sql
 from polars_regmetrics._engine.binning.profile import ColumnProfile
@@ -35,6 +37,7 @@ from polars_regmetrics._engine.planning.specs import Sum
 from polars_regmetrics._engine.state.aggregate_state import AggregateState
 from polars_regmetrics._engine.state.provider import AggregateProvider, RowProvider
 lazy from polars_regmetrics._analysis.base import averaging
+lazy from polars_regmetrics._analysis.base.estimation import repeats
 
 SERIES_COUNT = "n_series"
 
@@ -73,7 +76,23 @@ class AnalysisContext:
         """The time column if one was named, and otherwise every date column."""
         if self.roles.time is not None:
             return [self.roles.time]
-        return [name for name, dtype in self.schema.items() if is_date_dtype(dtype)]
+        names: list[Column] = [n for n, dtype in self.schema.items() if is_date_dtype(dtype)]
+        return names or self._list_text_dates()
+
+    @property
+    def time_names(self) -> list[str]:
+        """The names of `time_candidates`."""
+        return [resolve_column(self.schema, column)[0] for column in self.time_candidates]
+
+    def _list_text_dates(self) -> list[Column]:
+        def parse_sample() -> dict[str, pl.Expr]:
+            names = list_text_names(self.schema)
+            return (
+                parse_text_dates(self.provider.get_sample([*map(to_expr, names)])) if names else {}
+            )
+
+        dates = self.get_memoized("text dates", parse_sample)
+        return [time for name, time in dates.items() if name in self.schema]
 
     @property
     def uses_time_dependence(self) -> bool:
@@ -108,12 +127,16 @@ class AnalysisContext:
     def get_time_profiles(self) -> list[TimeProfile]:
         """Return the profile of the named time column, or of each date column that varies."""
         get_profile = partial(self.provider.get_time_profile, roles=self.roles)
-        profiles = self.get_memoized(
-            "time", partial(self.map_tasks, get_profile, self.time_candidates)
+
+        def list_varying(columns: Sequence[Column]) -> list[TimeProfile]:
+            profiles, is_named = self.map_tasks(get_profile, columns), self.roles.time is not None
+            return [p for p in profiles if is_named or p.tick_range[0] < p.tick_range[1]]
+
+        # A constant date, such as that of loading, leaves the time to dates in text.
+        return self.get_memoized(
+            "time",
+            lambda: list_varying(self.time_candidates) or list_varying(self._list_text_dates()),
         )
-        return [
-            p for p in profiles if self.roles.time is not None or p.tick_range[0] < p.tick_range[1]
-        ]
 
     def get_numeric_profile(self, column: Column) -> ColumnProfile:
         """Return the distribution of the numeric `column`."""
@@ -232,6 +255,8 @@ class AnalysisContext:
         columns = [*self.roles.columns, *columns]
         if reads_time and self.time_candidates:
             columns += [*self.time_candidates, *self.series_candidates]
+        if reads_time and (name := repeats.find_repeated_id(self)):
+            columns.append(name)
         keys = group_by_columns(columns)
         return self.with_provider(self.provider.cache_inputs(AggregateRequest(tuple(specs), keys)))
 

@@ -32,7 +32,7 @@ from polars_regmetrics._inference.secant import compute_secant_gradient
 _CONSTANT = "§constant"  # The join key where `by` is empty.
 _EFFECT_COLUMNS = (
     "share", "reference_share", "value", "reference_value", "mix_effect",
-    "rate_effect", "rate_effect_lo", "rate_effect_hi", "q_value",
+    "rate_effect", "rate_effect_lo", "rate_effect_hi", "q_value", "ratio_lo", "ratio_hi",
 )  # fmt: skip
 
 
@@ -113,7 +113,7 @@ def compute_effects(
                 pl.lit(current[split_key].head(1)).first(),
                 predicted=pl.lit(name),
             )
-            test_columns = own_tests[[*grouping.key_names, "diff_lo", "diff_hi", "p_value"]]
+            test_columns = own_tests.select(*grouping.key_names, "^(diff|ratio)_.*$", "p_value")
             tables.append(join_new_columns(table, test_columns, grouping.key_names))
     if not tables:
         raise InputError(f'Column "{split_name}" has no value besides "{reference}" to compare.')
@@ -153,8 +153,7 @@ def _split_change(
     by_group = compute_secant_gradient(formula, keys, sums[0], sums[1])
     losses = np.where(weights > 0, (means - overall.mean(axis=0)) @ gradient[0], 0.0)
     effects = shares[0] * losses[0] - shares[1] * losses[1]
-    loss_sums = planned.list_loss_terms().values()
-    index = keys.index(next((s for s in planned.sums if s in loss_sums), planned.sums[0]).key)
+    index = keys.index(planned.loss_sum.key)
     sensitivity = shares.mean(axis=0) * gradient[0, index] / by_group[:, index]
     rates = np.nan_to_num(sensitivity * (values[0] - values[1]), posinf=0, neginf=0)
     columns = {

@@ -1,7 +1,7 @@
 """Reduces the rows to the cells and the manifest of a saved state."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_regmetrics._analysis.base import defaults
 from polars_regmetrics._analysis.base.context import AnalysisContext, resolve_keys
-from polars_regmetrics._analysis.base.estimation import assumptions
+from polars_regmetrics._analysis.base.estimation import assumptions, repeats, series
 from polars_regmetrics._analysis.saving.saved_terms import SavedTerms
 from polars_regmetrics._core.columns import Column, Columns, list_columns, to_expr
 from polars_regmetrics._core.errors import InputError, check_number, format_names
@@ -24,7 +24,7 @@ from polars_regmetrics._core.schema import resolve_column, resolve_float
 from polars_regmetrics._definition.metric import REGISTRY, Metric
 from polars_regmetrics._engine.binning.time_periods import build_periods
 from polars_regmetrics._engine.binning.time_profile import TimeProfile, to_ticks
-from polars_regmetrics._engine.planning.grouping import GroupKeys, group_by_columns
+from polars_regmetrics._engine.planning.grouping import GroupKeys, group_by_columns, group_by_keys
 from polars_regmetrics._engine.planning.plan import AggregateRequest
 from polars_regmetrics._engine.planning.specs import (
     ROW_COUNT,
@@ -37,8 +37,9 @@ from polars_regmetrics._engine.planning.specs import (
     build_sum,
     wrap_input,
 )
-from polars_regmetrics._engine.state import cells
-from polars_regmetrics._engine.state.manifest import Manifest
+from polars_regmetrics._engine.state import cells, hashed_keys
+from polars_regmetrics._engine.state.manifest import HashedKey, Manifest
+from polars_regmetrics._inference.time_noise import MIN_UNIT_COUNT
 
 _TEMPORARY_NAMES = ("§time offset", "§largest actual", "§negated smallest actual")
 _MIN_DAY_MICROSECONDS = 23 * 3600e6
@@ -86,11 +87,12 @@ def _build_time_key(
 ) -> tuple[TimeProfile | None, pl.Expr | None, str | float | None]:
     """Return the time, the start of each row's period, and the period's length."""
     if len(candidates := context.time_candidates) > 1:
-        candidates = [profile.name for profile in context.get_time_profiles()] or candidates
+        candidates = [profile.time for profile in context.get_time_profiles()] or candidates
     if len(candidates) > 1:
+        names = [resolve_column(context.schema, column)[0] for column in candidates]
         raise InputError(
-            f"The data has several date columns: {format_names(candidates)}. Say which one orders "
-            f'the rows with time="{candidates[0]}" (--time).'
+            f"The data has several date columns: {format_names(names)}. Say which one orders "
+            f'the rows with time="{names[0]}" (--time).'
         )
     if not candidates:
         if every is not None:
@@ -153,6 +155,7 @@ def compute_state(
     detected = [] if backtest.series else assumptions.list_series_columns(context)
     for column in (
         roles.cluster,
+        *roles.fold,
         *backtest.window_names,
         backtest.forecast_date,
         *horizon_names,
@@ -169,7 +172,8 @@ def compute_state(
             raise InputError(f'by= has a key named "{name}", which is taken. Give it an alias.')
     saved = SavedTerms(context.with_pooled_rows(), metrics)
     summaries = _plan_summaries(context, time, period)
-    table, terms = _compute_cells(saved, keys | time_keys, summaries)
+    codes, hashed_descriptions = _plan_hashed_keys(context, time, period, keys)
+    table, terms = _compute_cells(saved, keys | time_keys | codes, summaries)
     offsets, largest, smallest = (table[name] for name in _TEMPORARY_NAMES)
     table = table.drop(_TEMPORARY_NAMES).cast({cells.FINGERPRINT: pl.Int64})
     table = table.with_columns(-pl.selectors.by_name(cells.FIRST_TICK, require_all=False).as_expr())
@@ -198,6 +202,9 @@ def compute_state(
             if n not in time_keys
         ],
         detected_series=detected,
+        hashed_keys=hashed_descriptions,
+        fold=list(roles.fold),
+        repeat_count=repeats.count_repeats(context) if roles.fold else 1,
         every=every,
         models={name: _describe_model(model) for name, model in roles.models.items()},
         metrics=descriptions,
@@ -217,6 +224,39 @@ def compute_state(
         ],
     )
     return table, manifest
+
+
+def _plan_hashed_keys(
+    context: AnalysisContext,
+    time: TimeProfile | None,
+    period: pl.Expr | None,
+    saved_names: Container[str],
+) -> tuple[dict[str, pl.Expr], dict[str, HashedKey]]:
+    """Return the code and the description of a repeated id, and of each possible series key."""
+    sources: dict[str, Sequence[str]] = {}
+    if time is not None and period is not None:
+        first, last = time.tick_range
+        day_count = (last - first) / (time.ticks_per_day or 1)
+        if len(time.steps) < MIN_UNIT_COUNT or (
+            time.ticks_per_day and day_count < MIN_UNIT_COUNT - 1
+        ):
+            sources = {
+                cells.SERIES_PREFIX + ", ".join(names): names
+                for names in series.list_possible_keys(context, period)
+                if not all(name in saved_names for name in names)
+            }
+    if name := repeats.find_repeated_id(context):
+        sources[cells.REPEAT_PREFIX + name] = [name]
+    codes, descriptions = {}, {}
+    for name, names in sources.items():
+        label = hashed_keys.build_label(names)
+        labels = context.get_aggregates(AggregateRequest(grouping=group_by_keys(x=label))).table[
+            "x"
+        ]
+        codes[name] = label.replace_strict(labels, hashed_keys.choose_codes(labels), default=0)
+        is_bucketed = len(labels) > hashed_keys.MAX_EXACT_COUNT
+        descriptions[name] = HashedKey(columns=list(names), is_bucketed=is_bucketed)
+    return codes, descriptions
 
 
 def _plan_summaries(

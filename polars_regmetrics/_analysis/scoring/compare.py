@@ -1,6 +1,7 @@
 """Paired comparison of models against a baseline."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
+from functools import partial
 from typing import NamedTuple
 
 import polars as pl
@@ -14,22 +15,22 @@ from polars_regmetrics._analysis.base.estimation import sampling
 from polars_regmetrics._analysis.base.estimation.estimate import Estimate
 from polars_regmetrics._analysis.base.estimation.intervals import (
     check_confidence_level,
-    compute_difference_interval,
 )
+from polars_regmetrics._analysis.base.estimation.repeats import add_folds
 from polars_regmetrics._analysis.base.estimation.sampled_state import SampledState
 from polars_regmetrics._analysis.scoring.evaluate import (
     RowCountSpecs,
     merge_model_tables,
     plan_row_counts,
 )
-from polars_regmetrics._core.arrays import Array, build_nullable_series, ignore_float_errors
+from polars_regmetrics._core.arrays import ignore_float_errors
 from polars_regmetrics._core.columns import Columns
 from polars_regmetrics._core.errors import InputError
 from polars_regmetrics._core.roles import Model, QuantileForecast
 from polars_regmetrics._definition.metric import Metric
 from polars_regmetrics._engine.planning.planned_rows import PlannedMetric
 from polars_regmetrics._inference import testing
-from polars_regmetrics._inference.distribution import SamplingDistribution
+from polars_regmetrics._inference.contrasts import RATIO_COLUMNS, ContrastNoise, build_test_columns
 from polars_regmetrics._inference.formula import evaluate_formula
 
 _RESULT_COLUMNS = (
@@ -139,8 +140,9 @@ def compare_models(
     sampling.require_testable(metric, "compare")
     check_confidence_level(ci)
     check_baseline(context, metric, baseline)
-    keys = resolve_keys(context.schema, by, _RESULT_COLUMNS)
+    keys = resolve_keys(context.schema, by, (*_RESULT_COLUMNS, *RATIO_COLUMNS))
     context, dependence = sampling.prepare_inference(context, [metric], keys.grouping)
+    dependence = add_folds(context, dependence)
     names = list_challengers(context, metric, baseline)
     pairs = [plan_pair(context, metric, name, baseline) for name in names]
     counts = [_plan_pair_counts(context, metric, name, baseline) for name in names]
@@ -176,35 +178,37 @@ def compare_models(
         ratio=value / baseline_value,
     )
     return keys.rename_keys(
-        table.select(*keys.grouping.key_names, *_RESULT_COLUMNS, f"^{SERIES_COUNT}$")
+        table.select(
+            *keys.grouping.key_names, *_RESULT_COLUMNS, f"^{SERIES_COUNT}$", *RATIO_COLUMNS
+        )
     )
+
+
+def _estimate_noise(sampled: SampledState, estimate: Estimate) -> ContrastNoise:
+    (model, other), dependence = estimate.metrics, sampled.dependence
+    estimate_formula = partial(sampled.estimate_distributions, estimate)
+    formulas = testing.list_contrasts(model.metric, model.formula, other.formula)
+    noise = ContrastNoise(list(map(estimate_formula, formulas)))
+    if not model.metric.is_positive_loss:
+        return noise
+    # Without the jackknife, one large row would make the log ratio look certain. The correction
+    # for folds is published for the difference.
+    if not (dependence.is_independent or dependence.fold_count):
+        log_ratio = (model.formula / other.formula).log()
+        return noise._replace(log_ratio=estimate_formula(log_ratio, can_be_constant=True))
+    sides = zip(*(estimate_formula(each.formula) for each in (model, other)), strict=True)
+    return noise._replace(side_errors=[[each.standard_error for each in pair] for pair in sides])
 
 
 @ignore_float_errors
 def compute_difference(sampled: SampledState, estimate: Estimate, ci: float) -> pl.DataFrame:
     """Return the groups of `sampled` with both values, their difference and its test."""
     model, other = estimate.metrics
-    formulas = testing.list_contrasts(model.metric, model.formula, other.formula)
-    contrasts = [evaluate_formula(formula, sampled.state.arrays) for formula in formulas]
-    distributions = [sampled.estimate_distributions(estimate, formula) for formula in formulas]
-    *bounds, p_values = build_test_columns(contrasts, distributions, ci)
+    value, reference = (evaluate_formula(m.formula, sampled.state.arrays) for m in (model, other))
     return sampled.state.table.with_columns(
-        *bounds,
-        build_nullable_series(
-            "p_value", sampled.refine_by_log_ratio(estimate, p_values.to_numpy())
-        ),
+        *build_test_columns(model.metric, value, reference, _estimate_noise(sampled, estimate), ci),
         n=model.used_rows.column.cast(pl.Int64),
         value=model.value,
         baseline_value=other.value,
         diff=model.value - other.value,
     )
-
-
-def build_test_columns(
-    contrasts: Sequence[Array], distributions: Sequence[Sequence[SamplingDistribution]], ci: float
-) -> list[pl.Series]:
-    """Return `diff_lo` and `diff_hi` for the first of `contrasts`, and the `p_value` of all."""
-    low, high = compute_difference_interval(contrasts[0], distributions[0], ci)
-    p_values = testing.compute_contrast_p_values(contrasts, distributions)
-    columns = {"diff_lo": low, "diff_hi": high, "p_value": p_values}
-    return [build_nullable_series(name, values) for name, values in columns.items()]

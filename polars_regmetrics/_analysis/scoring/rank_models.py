@@ -12,6 +12,7 @@ from polars_regmetrics._analysis.base.context import AnalysisContext, resolve_ke
 from polars_regmetrics._analysis.base.defaults import choose_default_metric
 from polars_regmetrics._analysis.base.estimation import sampling
 from polars_regmetrics._analysis.base.estimation.intervals import check_confidence_level
+from polars_regmetrics._analysis.base.estimation.repeats import add_folds
 from polars_regmetrics._analysis.scoring.compare import (
     check_baseline,
     compute_difference,
@@ -134,7 +135,7 @@ def _compare_pairs(
     context, dependence = sampling.prepare_inference(context, [metric], grouping)
     names, pairs = context.roles.models, _plan_pairs(context, metric, partial_names)
     sampled, estimates = sampling.sample_contrasts(
-        context, dependence, grouping, list(pairs.values())
+        context, add_folds(context, dependence), grouping, list(pairs.values())
     )
     values, p_values = np.full((2, sampled.state.table.height, len(names), len(names)), np.nan)
     for (i, j), estimate in zip(pairs, estimates, strict=True):

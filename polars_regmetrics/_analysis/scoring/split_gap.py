@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,17 @@ import polars as pl
 
 from polars_regmetrics._analysis.base.context import SERIES_COUNT, AnalysisContext, resolve_keys
 from polars_regmetrics._analysis.base.estimation import sampling
+from polars_regmetrics._analysis.base.estimation.autocorrelation import MAX_LAG, MAX_SLOT_COUNT
+from polars_regmetrics._analysis.base.estimation.dependence import BLOCK
 from polars_regmetrics._analysis.base.estimation.estimate import build_estimate
 from polars_regmetrics._analysis.base.estimation.intervals import (
     check_confidence_level,
 )
+from polars_regmetrics._analysis.base.estimation.sampled_state import SampledState
+from polars_regmetrics._analysis.base.estimation.split_noise import SplitPairs
 from polars_regmetrics._analysis.base.splits import check_reference, is_reference
-from polars_regmetrics._analysis.scoring.compare import build_test_columns
 from polars_regmetrics._analysis.scoring.evaluate import plan_row_counts
-from polars_regmetrics._core.arrays import Array, ignore_float_errors
+from polars_regmetrics._core.arrays import ignore_float_errors
 from polars_regmetrics._core.columns import Column, Columns, to_expr
 from polars_regmetrics._core.schema import resolve_column
 from polars_regmetrics._definition.metric import Metric
@@ -25,9 +27,8 @@ from polars_regmetrics._engine.planning.grouping import GroupKeys, group_by_keys
 from polars_regmetrics._engine.planning.specs import ROW_COUNT, AggregateSpec
 from polars_regmetrics._engine.state.aggregate_state import AggregateState
 from polars_regmetrics._inference import testing
-from polars_regmetrics._inference.distribution import SamplingDistribution
+from polars_regmetrics._inference.contrasts import RATIO_COLUMNS, build_test_columns
 
-_CONSTANT_TOLERANCE = 1e-5  # Constants with a smaller relative difference differ by rounding.
 _RESULT_COLUMNS = (
     "predicted", "split", "n", "value", "reference_value",
     "diff", "diff_lo", "diff_hi", "ratio", "verdict", "q_value", "metric",
@@ -45,10 +46,14 @@ def compare_splits(
     """See `Audit.split_gap`."""
     sampling.require_testable(metric, "split_gap")
     check_confidence_level(ci)
-    keys = resolve_keys(context.schema, by, _RESULT_COLUMNS, split=to_expr(split))
+    keys = resolve_keys(
+        context.schema, by, (*_RESULT_COLUMNS, *RATIO_COLUMNS), split=to_expr(split)
+    )
     table, _ = compare_groups(context, split, reference, keys.grouping, metric, ci)
     return keys.rename_keys(
-        table.select(*keys.grouping.key_names[1:], *_RESULT_COLUMNS, f"^{SERIES_COUNT}$")
+        table.select(
+            *keys.grouping.key_names[1:], *_RESULT_COLUMNS, f"^{SERIES_COUNT}$", *RATIO_COLUMNS
+        )
     )
 
 
@@ -72,16 +77,21 @@ def compare_groups(
     specs: list[AggregateSpec] = [spec for each in counts.values() for spec in each.specs]
     series_counts = {n: context.plan_series_count(p.used_rows) for n, p in planned_metrics.items()}
     specs += (spec for each in series_counts.values() for spec in each)
-    # Equally many clusters can hold very different row counts, which only row variances show.
     row_estimates = {
         name: build_estimate((planned,), 2)
         for name, planned in planned_metrics.items()
-        if not (dependence.is_independent or planned.needs_linearization or planned.pooled)
+        if not (planned.needs_linearization or planned.pooled)
     }
     specs += (spec for each in row_estimates.values() for spec in each.specs)
-    sampled, estimates = sampling.sample_contrasts(
-        context, dependence, grouping, [[p] for p in planned_metrics.values()], specs
-    )
+    contrasts = [[planned] for planned in planned_metrics.values()]
+    sampled, estimates = sampling.sample_contrasts(context, dependence, grouping, contrasts, specs)
+    if _has_short_split(sampled, split_key):
+        dependence = replace(dependence, max_block_count=MAX_SLOT_COUNT)
+        sampled, estimates = sampling.sample_contrasts(
+            context, dependence, grouping, contrasts, specs
+        )
+    if dependence.needs_row_variance:
+        row_estimates = dict(zip(planned_metrics, estimates, strict=True))
     groups = sampled.state.table
     in_reference = is_reference(pl.col(split_key), dtype, reference)
     indices, reference_indices = _match_references(groups, in_reference, group_keys)
@@ -92,26 +102,11 @@ def compare_groups(
         (planned,) = estimate.metrics
         values = groups.select(planned.value).to_series()
         value, reference_value = values.gather(indices), values.gather(reference_indices)
-        contrasts = testing.list_contrasts(metric, value.to_numpy(), reference_value.to_numpy())
         pairs = np.array([indices, reference_indices.fill_null(0)])
-        is_informative = ~sampled.uninformative_groups.get(estimate.metrics, np.False_)
-        # For a quantile or a rank, an unknown standard error does not imply constant rows.
-        can_be_constant = is_informative & np.full(groups.height, metric.kind == "sums")
-        estimate_differences = partial(
-            _estimate_differences, values.to_numpy(), pairs, can_be_constant
-        )
-        distributions = [
-            difference
-            for each in sampled.estimate_distributions(estimate, planned.formula)
-            for difference in estimate_differences(each, units_are_rows=dependence.is_independent)
-        ]
-        if name in row_estimates:
-            delta_method = row_estimates[name].delta_method
-            by_row = delta_method.estimate_distribution(planned.formula, sampled.state.arrays)
-            distributions.append(estimate_differences(by_row, units_are_rows=True)[1])
+        noise = SplitPairs(sampled, estimate, row_estimates.get(name), pairs).estimate_noise()
         table = groups[indices].select(
             *group_keys,
-            *build_test_columns(contrasts, [distributions] * len(contrasts), ci),
+            *build_test_columns(metric, value.to_numpy(), reference_value.to_numpy(), noise, ci),
             *series_counts[name].values(),
             split=split_key,
             predicted=pl.lit(name),
@@ -134,39 +129,13 @@ def compare_groups(
     return table, sampled.state
 
 
-def _estimate_differences(
-    values: Array,
-    pairs: Array,
-    can_be_constant: Array,
-    distribution: SamplingDistribution,
-    *,
-    units_are_rows: bool,
-) -> tuple[SamplingDistribution, SamplingDistribution]:
-    """Return the Welch and the pooled distribution of each difference. The wider one holds.
-
-    `pairs` has two rows of group indices. A small group that lacks the rare large losses
-    understates its variance as well as its mean, so Welch's test alone rejects too often.
-    """
-    errors, degrees = distribution.standard_error[pairs], distribution.degrees_of_freedom[pairs]
-    sizes, (value, reference_value) = distribution.effective_size[pairs], values[pairs]
-    is_constant = np.isnan(errors) & np.isfinite(degrees + values[pairs]) & can_be_constant[pairs]
-    errors = np.where(is_constant, 0.0, errors)
-    unit_variance = (degrees * sizes * errors**2).sum(axis=0) / degrees.sum(axis=0)
-    pooled_error = np.sqrt(unit_variance * (1 / sizes).sum(axis=0))
-    # Two constants have only the variance between them, as in the score test of two rates.
-    is_distinct = ~np.isclose(value, reference_value, rtol=_CONSTANT_TOLERANCE, atol=0)
-    between_error = np.abs(value - reference_value) / np.sqrt(sizes.sum(axis=0))
-    pooled_error = np.where(
-        is_constant.all(axis=0), np.where(is_distinct, between_error, np.nan), pooled_error
-    )
-    current, reference = (
-        replace(distribution.select_groups(indices), standard_error=error)
-        for indices, error in zip(pairs, errors, strict=True)
-    )
-    welch = current.combine_independent(reference)
-    pooled = replace(welch, standard_error=pooled_error, degrees_of_freedom=degrees.sum(axis=0))
-    # Clusters and time blocks differ in size, so only a constant group borrows their variance.
-    return welch, welch.replace_groups(is_constant.any(axis=0) | units_are_rows, pooled)
+def _has_short_split(sampled: SampledState, split_key: str) -> bool:
+    """Return whether a split lies within so few blocks that those should be shorter."""
+    time, blocks = sampled.dependence.time, sampled.state.unit_table
+    if time is None or blocks is None or len(time.day_starts) <= sampled.dependence.max_block_count:
+        return False
+    counts = blocks.group_by(split_key).agg(pl.col(BLOCK).n_unique())
+    return bool((counts[BLOCK] < MAX_LAG).any())
 
 
 def compare_inside(context: AnalysisContext, condition: pl.Expr, metric: Metric) -> dict[str, Any]:

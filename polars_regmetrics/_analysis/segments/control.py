@@ -27,6 +27,7 @@ from polars_regmetrics._engine.planning.planned_rows import PlannedMetric
 from polars_regmetrics._engine.planning.row_expr import compute_key
 from polars_regmetrics._engine.planning.specs import Term, build_sum, wrap_input
 from polars_regmetrics._engine.state.aggregate_state import GROUP_INDEX
+from polars_regmetrics._inference.contrasts import RATIO_COLUMNS
 
 PREDICTED = "predicted"
 _MAX_STRATUM_COUNT = 200
@@ -264,4 +265,5 @@ class Strata:
                 if row[name] is not None:
                     row[name] = matched_share * row[name] + trend_diff + sign * half_width
             row["reference_value"] = row["value"] - row["diff"]
+            row |= dict.fromkeys(RATIO_COLUMNS)
         return row | {"share": inside_weights.sum() / (inside_weights + outside_weights).sum()}

@@ -34,15 +34,22 @@ from polars_regmetrics._core.errors import InputError
 from polars_regmetrics._core.schema import resolve_column
 from polars_regmetrics._definition.metric import Metric
 from polars_regmetrics._engine.binning.profile import ColumnProfile
+from polars_regmetrics._engine.planning.grouping import group_by_keys
 from polars_regmetrics._engine.planning.influence import plan_column_mean
+from polars_regmetrics._engine.planning.plan import AggregateRequest
 from polars_regmetrics._engine.planning.planned_rows import PlannedMetric, PlannedRows
 from polars_regmetrics._engine.planning.specs import AggregateSpec, Term, wrap_input
+from polars_regmetrics._inference.contrasts import RATIO_COLUMNS
 from polars_regmetrics._inference.distribution import SamplingDistribution
-from polars_regmetrics._inference.variance import MIN_UNIT_COUNT
+from polars_regmetrics._inference.time_noise import MIN_UNIT_COUNT
 
 MAX_SPLIT_COUNT = 50
 _MAX_CONCURRENT_COUNT = 3
-_SCHEMA = pl.Schema({**RESULT_SCHEMA, "reweighted": pl.Boolean()})
+_SCHEMA = pl.Schema(
+    {name: dtype for name, dtype in RESULT_SCHEMA.items() if name not in RATIO_COLUMNS}
+    | {"reweighted": pl.Boolean()}
+    | dict.fromkeys(RATIO_COLUMNS, pl.Float64())
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +154,7 @@ def find_degraded_segments(
     require_testable(metric or choose_dense_metric(context.roles), "find_degraded_segments")
     name = resolve_column(context.schema, split)[0]
     ignored_names = to_expr(split).meta.root_names() or [name]
-    ignored_names += [column for column in context.time_candidates if isinstance(column, str)]
+    ignored_names += context.time_names
     found, metric = worst_segments.prepare_search(context, columns, metric, options, ignored_names)
     table = search_splits(found.context, split, reference, found.profiles, [metric], options)
     return context.restrict_segments(table)
@@ -194,21 +201,15 @@ def search_splits(
     return table.with_columns(pl.col("q_value") * len(values))
 
 
-def _choose_dependence(
-    context: AnalysisContext, in_reference: pl.Expr
-) -> tuple[DependenceModel, bool]:
-    """Return the dependence with blocks within each split, and whether a split is too short."""
+def _choose_dependence(context: AnalysisContext, in_reference: pl.Expr) -> DependenceModel:
+    """Return the dependence for screening, which ignores time if a split has too few blocks."""
     dependence = assumptions.choose_dependence(context)
     if dependence.time is None:
-        return dependence, False
-    time, provider = dependence.time.time, context.provider
-    reference, current = context.map_tasks(
-        lambda side: provider.filter_rows(side).get_time_profile(time, context.roles),
-        [in_reference, ~in_reference],
-    )
-    if min(len(reference.steps), len(current.steps)) < MIN_UNIT_COUNT:
-        return replace(dependence, time=None), True
-    return replace(dependence, time=current, reference_time=(in_reference, reference)), False
+        return dependence
+    keys = group_by_keys(is_reference=in_reference, block=dependence.blocks.expr)
+    sides = context.get_aggregates(AggregateRequest(grouping=keys)).table["is_reference"]
+    is_short = min(sides.sum(), (~sides).sum()) < MIN_UNIT_COUNT
+    return replace(dependence, time=None) if is_short else dependence
 
 
 def _plan_sides(planned: PlannedMetric, in_reference: pl.Expr) -> tuple[PlannedMetric, ...]:
@@ -239,7 +240,7 @@ def _search_split(
     pooled, others = build_control_profiles(pooled, controls, [first := next(iter(roles.models))])
     builder = pooled.builder
     weights = Term(builder.build_conditions([roles.actual, roles.weight]), builder.weight_factors)
-    (dependence, is_short), (pooled, balance, has_overlap) = context.run_tasks(
+    dependence, (pooled, balance, has_overlap) = context.run_tasks(
         choose_dependence,
         partial(balance_splits, pooled, [*profiles, *others[first]], weights, in_reference),
     )
@@ -254,9 +255,11 @@ def _search_split(
         pooled, {key: each for key, each in planned.items() if each[0].metric.kind != "sums"}
     )
 
+    has_time = assumptions.choose_dependence(context).time is not None
+
     def recompute_segment(metric: Metric, row: Row) -> Row | None:
-        # The exact test borrows a short split's variation over time from the whole span.
-        fdr = options.fdr if is_short or worst_segments.needs_exact_test(metric) else None
+        # Only the exact test fits both splits as levels of one series over time.
+        fdr = options.fdr if has_time or worst_segments.needs_exact_test(metric) else None
         models, confirmed = {row["predicted"]: roles.models[row["predicted"]]}, None
         # A mix that became easier can hide the degradation in the segment's own values.
         for each in [context] if balance is None else [context, pooled]:

@@ -8,6 +8,7 @@ from statistics import NormalDist
 import numpy as np
 import polars as pl
 
+from polars_regmetrics._analysis.base.estimation.dependence import is_ordered
 from polars_regmetrics._analysis.segments.contrast import SegmentContrast
 from polars_regmetrics._analysis.segments.grid import Windows
 from polars_regmetrics._analysis.segments.unit_sums import UnitSums
@@ -15,7 +16,7 @@ from polars_regmetrics._core.arrays import Array
 from polars_regmetrics._engine.planning.grouping import SamplingUnitKey
 from polars_regmetrics._inference import testing
 from polars_regmetrics._inference.distribution import SamplingDistribution
-from polars_regmetrics._inference.variance import Replicates
+from polars_regmetrics._inference.variance import Replicates, estimate_jackknife
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,18 +190,25 @@ class SegmentTester:
         self, tests: CandidateTests, *, is_for_test: bool
     ) -> list[list[SamplingDistribution]]:
         """Return, for each contrast, its distribution under each kind of dependence."""
-        dependence, keys = self._unit_sums.dependence, self._unit_sums.list_keys(tests.windows.grid)
-        by_unit = [self._compute_replicates(tests, key, is_for_test) for key in keys]
-        cluster_count = len(dependence.clusters)
-        return [
-            dependence.list_distributions(
-                None
-                if dependence.time is None
-                else dependence.estimate_by_time(*replicates[cluster_count:]),
-                replicates[:cluster_count],
+        dependence = self._unit_sums.dependence
+        by_key = {k: self._compute_replicates(tests, k, is_for_test) for k in dependence.unit_keys}
+
+        def estimate_by(index: int, key: SamplingUnitKey) -> tuple[SamplingDistribution, Array]:
+            units = by_key[key][index]
+            return estimate_jackknife(units, is_ordered=is_ordered([key])), units.unit_counts
+
+        def list_distributions(index: int) -> list[SamplingDistribution]:
+            base = None
+            if dependence.time is not None:
+                base, _ = estimate_by(index, dependence.blocks)
+            elif dependence.needs_row_variance:
+                # The rows were tested before.
+                base = self._build_pooled_distribution(np.zeros(len(tests)))
+            return dependence.list_distributions(
+                base, partial(estimate_by, index), is_two_way=False
             )
-            for replicates in zip(*by_unit, strict=True)
-        ]
+
+        return list(map(list_distributions, range(len(by_key[dependence.unit_keys[0]]))))
 
     def _compute_replicates(
         self, tests: CandidateTests, unit_key: SamplingUnitKey, is_for_test: bool
@@ -227,7 +235,4 @@ class SegmentTester:
         )
         # A standard error of 0 is valid here, since the pooled test has already passed.
         scales = np.full(len(tests), -1.0)
-        return [
-            Replicates(values, groups, np.tile(units, len(tests)), weights.ravel(), scales)
-            for values in statistics
-        ]
+        return [Replicates(values, groups, weights.ravel(), scales) for values in statistics]

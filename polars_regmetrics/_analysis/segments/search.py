@@ -28,15 +28,16 @@ from polars_regmetrics._engine.binning.bins import Binning, build_binning
 from polars_regmetrics._engine.binning.profile import ColumnProfile
 from polars_regmetrics._engine.planning.plan import AggregateRequest
 from polars_regmetrics._engine.planning.specs import Sum
+from polars_regmetrics._inference.contrasts import RATIO_COLUMNS
 
 _VALUE_COLUMNS = ("value", "reference_value", "diff", "diff_lo", "diff_hi", "impact", "q_value")
 RESULT_SCHEMA = pl.Schema(
     {"predicted": pl.String(), "rank": pl.Int64(), **DESCRIPTION_SCHEMA, "n": pl.Int64()}
     | dict.fromkeys(_VALUE_COLUMNS, pl.Float64())
     | {"metric": pl.String()}
+    | dict.fromkeys(RATIO_COLUMNS, pl.Float64())
 )
 
-_MAX_FINE_SET_COUNT = 2
 _COMBINED_BIN_COUNT = 20
 _MAX_SINGLE_BIN_COUNT = 80
 _MIN_ROWS_PER_BIN = 200
@@ -63,8 +64,10 @@ class SearchOptions:
             )
 
 
-def _describe_segment(tester: SegmentTester, segment: SelectedSegment) -> tuple[Any, ...]:
-    """Return the values of `RESULT_SCHEMA` between the rank and the metric."""
+def _describe_segment(
+    tester: SegmentTester, segment: SelectedSegment, metric_name: str
+) -> tuple[Any, ...]:
+    """Return the values of `RESULT_SCHEMA` after the rank."""
     contrast, total, binnings = tester.contrast, tester.total, segment.grid.binnings
     parts = [b.describe_range(*bounds) for b, bounds in zip(binnings, segment.bounds, strict=True)]
     labels, conditions = zip(*parts, strict=True)
@@ -85,7 +88,13 @@ def _describe_segment(tester: SegmentTester, segment: SelectedSegment) -> tuple[
         impact,
     )
     description = (" & ".join(labels), " AND ".join(conditions), [b.name for b in binnings])
-    return (*description, int(contrast.get_row_count(sums)), *map(float, values), segment.q_value)
+    ratios: list[float | None] = [None, None]
+    if contrast.metric.is_positive_loss and min(value, reference) > 0:
+        # These bounds have the t statistic of the least favorable test (Miettinen, 1976).
+        margin = segment.test.distribution.compute_half_width(0.95)[0] / difference
+        ratios = [float((value / reference) ** (1 + sign * margin)) for sign in (-1, 1)]
+    row_count = int(contrast.get_row_count(sums))
+    return (*description, row_count, *map(float, values), segment.q_value, metric_name, *ratios)
 
 
 def _label_identifiers(
@@ -183,7 +192,7 @@ class SegmentSearch:
         )
         self._unit_sums = UnitSums(self._context, dependence, grouping, list(sums), state)
 
-    def _screen_model(self, key: TargetKey, unit_sums: UnitSums) -> _ScreenedModel | None:
+    def _screen_model(self, key: TargetKey) -> _ScreenedModel | None:
         name, contrast, options = key[0], self._targets[key].contrast, self._options
         total = self._grids[0].to_dense_array(self._cells, contrast.sum_keys).sum(axis=0)
         sums = contrast.to_columns(total)
@@ -193,7 +202,7 @@ class SegmentSearch:
             return None  # The rows are too few to have pseudo-values.
         _check_total(name, contrast, total)
         tester = self._tester_type(
-            contrast, self._cells, unit_sums, total, options.min_rows, options.fdr
+            contrast, self._cells, self._unit_sums, total, options.min_rows, options.fdr
         )
         screened, test_counts = [], Counter[int]()
         for grid in wrap_with_progress(self._grids, f"Testing {name}"):
@@ -217,12 +226,7 @@ class SegmentSearch:
 
     def find_segments(self) -> list[Row]:
         """Return each model's distinct significant segments, the best first, as result rows."""
-        # Each metric has its own fine grids, so that its result does not depend on the others.
-        views = {metric_name: self._unit_sums.create_view() for _, metric_name in self._targets}
-        models = {k: m for k in self._targets if (m := self._screen_model(k, views[k[1]]))}
-        for (_, metric_name), model in models.items():
-            for unit_sums in (self._unit_sums, views[metric_name]):
-                unit_sums.fine_grids.update(_choose_fine_grids(model.tests))
+        models = {key: model for key in self._targets if (model := self._screen_model(key))}
         grids = [grid for grid in self._grids if any(grid in m.tests for m in models.values())]
         passed: dict[TargetKey, list[CandidateTests]] = {key: [] for key in models}
         for grid in self._unit_sums.iterate_loaded(grids):
@@ -244,7 +248,7 @@ class SegmentSearch:
             dict(
                 zip(
                     RESULT_SCHEMA,
-                    (key[0], 0, *_describe_segment(model.tester, x), key[1]),
+                    (key[0], 0, *_describe_segment(model.tester, x, key[1])),
                     strict=True,
                 )
             )
@@ -266,13 +270,6 @@ class SegmentSearch:
             grid: replace(grid, offset=offset).to_dense_array(table, [weight.key])
             for grid, offset in zip(grids, grouping.offsets, strict=False)
         }
-
-
-def _choose_fine_grids(tests: Mapping[Grid, CandidateTests]) -> list[Grid]:
-    """Return the single columns, and the sets of columns with the smallest p-values."""
-    grids = sorted(tests, key=lambda grid: tests[grid].p_values.min())
-    combined = [grid for grid in grids if len(grid.columns) > 1]
-    return [*(grid for grid in grids if len(grid.columns) == 1), *combined[:_MAX_FINE_SET_COUNT]]
 
 
 def _check_total(name: str, contrast: SegmentContrast, total: Array) -> None:

@@ -1,7 +1,6 @@
 """The sums of candidate segments' cells by cluster and by time block, a few grids at a time."""
 
 from collections.abc import Iterator, Sequence
-from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -30,6 +29,8 @@ _MAX_LOADED_CELLS = 2**21
 
 def _assign_folds(context: AnalysisContext, clusters: SamplingUnitKey) -> SamplingUnitKey:
     """Return at most `_MAX_FOLD_COUNT` units of whole clusters, as independent as those are."""
+    if clusters.size is not None:
+        return clusters
     request = AggregateRequest(grouping=group_by_keys(key=clusters.expr))
     values = context.get_aggregates(request).table["key"]
     folds = np.arange(len(values))
@@ -61,39 +62,22 @@ class UnitSums:
         state: AggregateState,
     ) -> None:
         self.dependence = dependence
-        self.fine_grids: set[Grid] = set()
-        """The grids that are also tested by fine time block."""
         self._provider, self._grouping, self._sums = context.provider, grouping, tuple(sums)
         self._shifts = state.shifts
         self._tables: dict[str, tuple[pl.DataFrame, dict[Grid, int]]] = {}
 
-    def create_view(self) -> UnitSums:
-        """Return a copy that shares the loaded sums, and has its own `fine_grids`."""
-        view = copy(self)
-        view.fine_grids = set()
-        return view
-
-    def list_keys(self, grid: Grid) -> list[SamplingUnitKey]:
-        """Return the keys by which `grid` is tested: clusters, blocks and fine blocks."""
-        has_fine = self.dependence.time is not None and grid in self.fine_grids
-        return [*self.dependence.unit_keys, *([self.dependence.fine_blocks] if has_fine else [])]
-
     def iterate_loaded(self, grids: Sequence[Grid]) -> Iterator[Grid]:
         """Yield `grids`, each while its sums are in memory. One scan serves many."""
-        sizes = [
-            self._grouping.count_cells(grid.columns)
-            * sum(key.size or 1 for key in self.list_keys(grid))
-            for grid in grids
-        ]
+        keys = self.dependence.unit_keys
+        unit_count = sum(key.size or 1 for key in keys)
+        sizes = [self._grouping.count_cells(grid.columns) * unit_count for grid in grids]
         chunk_indices = np.cumsum(sizes) // _MAX_LOADED_CELLS
         for chunk_index in np.unique(chunk_indices):
             chunk = list(compress(grids, chunk_indices == chunk_index))
-            keys = dict.fromkeys(key for grid in chunk for key in self.list_keys(grid))
             self._provider.scheduler.map_tasks(partial(self._load_grids, chunk), keys)
             yield from chunk
 
     def _load_grids(self, grids: Sequence[Grid], key: SamplingUnitKey) -> None:
-        grids = [grid for grid in grids if key in self.list_keys(grid)]
         grouping = replace(self._grouping, sets=[grid.columns for grid in grids])
         request = AggregateRequest(self._sums, grouping, (key,), needs_shared_shifts=True)
         base = AggregateState((CELL,), pl.DataFrame(), shifts=self._shifts)

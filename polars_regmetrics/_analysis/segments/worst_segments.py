@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import polars as pl
 
@@ -15,6 +17,7 @@ from polars_regmetrics._analysis.base.estimation import assumptions
 from polars_regmetrics._analysis.base.estimation.estimate import build_estimate
 from polars_regmetrics._analysis.base.estimation.linearization import linearize_metrics
 from polars_regmetrics._analysis.base.estimation.sampling import require_finite, require_testable
+from polars_regmetrics._analysis.base.estimation.sparsity import MIN_POSITIVE_SHARE, plan_totals
 from polars_regmetrics._analysis.scoring.compare import (
     check_baseline,
     compare_models,
@@ -41,11 +44,14 @@ from polars_regmetrics._analysis.segments.search import (
 from polars_regmetrics._core.arrays import ignore_float_errors
 from polars_regmetrics._core.columns import Columns
 from polars_regmetrics._definition.metric import Metric
+from polars_regmetrics._definition.naming import resolve_metric
 from polars_regmetrics._engine.binning.profile import ColumnProfile
 from polars_regmetrics._engine.planning.grouping import GroupKeys
+from polars_regmetrics._engine.planning.plan import AggregateRequest
 from polars_regmetrics._engine.planning.planned_rows import PlannedMetric
+from polars_regmetrics._inference.contrasts import RATIO_COLUMNS
 
-_RECOMPUTED_COLUMNS = ("value", "reference_value", "diff", "diff_lo", "diff_hi")
+_RECOMPUTED_COLUMNS = ("value", "reference_value", "diff", "diff_lo", "diff_hi", *RATIO_COLUMNS)
 
 
 def prepare_search(
@@ -72,11 +78,48 @@ def find_worst_segments(
     require_testable(metric or choose_dense_metric(context.roles), "worst_segments")
     check_baseline(context, metric or choose_dense_metric(context.roles), options.baseline)
     controls = [name for name in options.control_names if name != PREDICTED]
-    found, metric = prepare_search(context, columns, metric, options, controls)
-    table = search_profiles(found.context, found.profiles, [metric], options)
+    found, chosen = prepare_search(context, columns, metric, options, controls)
+    if metric is None and options.baseline is None and _has_sparse_counts(found.context, chosen):
+        table = _search_counts(found.context, found.profiles, chosen, options)
+    else:
+        table = search_profiles(found.context, found.profiles, [chosen], options)
     if table.is_empty() and (warning := assumptions.check_unit_count(context)):
         logging.getLogger("polars_regmetrics").warning(warning)
     return context.restrict_segments(table)
+
+
+def _has_sparse_counts(context: AnalysisContext, metric: Metric) -> bool:
+    """Return whether the default `metric` is for sparse actuals, and nothing is negative."""
+    roles, builder = context.roles, context.builder
+    if (
+        metric is choose_dense_metric(roles)
+        or roles.actual is None
+        or not context.provider.has_rows
+    ):
+        return False
+    columns = [roles.actual, *roles.point_columns.values()]
+    totals = [plan_totals(builder.get_input(c), builder.count_rows(c)) for c in columns]
+    sums = context.get_aggregates(AggregateRequest(tuple(chain(*totals)))).arrays
+    return all((0 < sums[a.key][0] >= MIN_POSITIVE_SHARE * sums[b.key][0]) for a, b in totals)
+
+
+def _search_counts(
+    context: AnalysisContext,
+    profiles: Sequence[ColumnProfile],
+    metric: Metric,
+    options: SearchOptions,
+) -> pl.DataFrame:
+    """Return the segments with too many or too few events, and then those worst by `metric`.
+
+    The loss of a sparse count is mostly chance, and so hides a wrong rate.
+    """
+    metrics = [resolve_metric("actual_to_expected"), metric]
+    table = search_profiles(context, profiles, metrics, replace(options, fdr=options.fdr / 2))
+    table = table.unique(["predicted", "where"], keep="first", maintain_order=True).with_columns(
+        pl.col("q_value") * 2, rank=pl.int_range(1, pl.len() + 1).over("predicted")
+    )
+    model_order = pl.col("predicted").cast(pl.Enum(list(context.roles.models)))
+    return table.filter(pl.col("rank") <= options.k).sort(model_order, "rank")
 
 
 def linearize_overall(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,23 +12,24 @@ from polars_regmetrics._analysis.base.context import AnalysisContext, resolve_ke
 from polars_regmetrics._analysis.base.defaults import choose_default_metric
 from polars_regmetrics._analysis.base.estimation import sampling
 from polars_regmetrics._analysis.base.estimation.assumptions import require_time
-from polars_regmetrics._analysis.base.estimation.autocorrelation import SLOT
+from polars_regmetrics._analysis.base.estimation.autocorrelation import MAX_SLOT_COUNT, SLOT
 from polars_regmetrics._analysis.base.estimation.dependence import build_time_key
 from polars_regmetrics._analysis.base.estimation.estimate import Estimate, build_estimate
 from polars_regmetrics._analysis.base.estimation.linearization import linearize_metrics
 from polars_regmetrics._analysis.scoring.evaluate import evaluate_groups
 from polars_regmetrics._analysis.scoring.split_gap import compute_contrast_p_value
 from polars_regmetrics._analysis.temporal.metric_series import Change, MetricSeries
+from polars_regmetrics._analysis.temporal.series_mix import SeriesMix
 from polars_regmetrics._core.arrays import Array, ignore_float_errors
-from polars_regmetrics._core.columns import Columns, list_columns, to_expr
+from polars_regmetrics._core.columns import Columns, list_columns
 from polars_regmetrics._core.errors import check_number
 from polars_regmetrics._definition.metric import Metric
 from polars_regmetrics._engine.binning.time_profile import TimeProfile
-from polars_regmetrics._engine.planning.grouping import GroupKeys, group_by_keys
+from polars_regmetrics._engine.planning.grouping import GroupKeys
 from polars_regmetrics._engine.planning.plan import AggregateRequest
 from polars_regmetrics._engine.planning.planned_rows import PlannedMetric
-from polars_regmetrics._engine.planning.specs import ROW_COUNT
 from polars_regmetrics._engine.state.aggregate_state import GROUP_INDEX, to_arrays
+from polars_regmetrics._inference.formula import evaluate_formula
 from polars_regmetrics._inference.testing import compute_family_q_values
 
 _SCHEMA = pl.Schema(
@@ -37,19 +39,24 @@ _SCHEMA = pl.Schema(
 )
 _RESULT_COLUMNS = _SCHEMA.names()[1:]
 
-_MAX_SLOT_COUNT = 4000
-_MIN_RECURRING_SHARE = 0.8
+_EXPECTED = " expected"
 
 
-def _iterate_series(table: pl.DataFrame, estimate: Estimate) -> Iterator[tuple[int, MetricSeries]]:
-    """Yield each group's index and its series, from a `table` sorted by group and slot."""
+def _iterate_series(
+    table: pl.DataFrame, estimate: Estimate
+) -> Iterator[tuple[int, MetricSeries, Array | None]]:
+    """Yield each group's index, series and any expected values, from a sorted `table` of slots."""
     keys = [spec.key for spec in estimate.specs if spec.key in table]
     is_known = pl.all_horizontal(spec.column.is_finite() for spec in estimate.sums)
     for part in table.filter(estimate.row_count.column > 0, is_known).partition_by(GROUP_INDEX):
-        yield (
-            part[GROUP_INDEX][0],
-            MetricSeries(estimate, to_arrays(part[keys]), part["first", "last"].to_numpy()),
-        )
+        sums, expected = to_arrays(part[keys]), None
+        if own := {
+            key: part[key + _EXPECTED].to_numpy() for key in keys if key + _EXPECTED in part
+        }:
+            expected = evaluate_formula(estimate.metrics[0].formula, sums | own)
+            expected = expected if np.isfinite(expected).all() else None
+        series = MetricSeries(estimate, sums, part["first", "last"].to_numpy())
+        yield part[GROUP_INDEX][0], series, expected
 
 
 def detect_changes(
@@ -73,7 +80,7 @@ def find_changes(
 ) -> pl.DataFrame:
     """Return the changes in each of `metrics` that pass at `fdr`, over its groups and models."""
     time = require_time(context, "detect_changes")
-    starts = time.day_starts[:: 1 + len(time.day_starts) // _MAX_SLOT_COUNT]
+    starts = time.day_starts[:: 1 + len(time.day_starts) // MAX_SLOT_COUNT]
     planned = [
         {n: context.builder.plan_metric(m, x) for n, x in context.list_scorable_models(m).items()}
         for m in metrics
@@ -86,9 +93,15 @@ def find_changes(
         for by_name in planned
     ]
     specs = tuple(spec for by_name in estimates for e in by_name.values() for spec in e.specs)
-    request = AggregateRequest(specs, grouping, (build_time_key(SLOT, time, starts),))
-    state = context.get_aggregates(request)
-    table = _add_slot_bounds(state.indexed_unit_table, time, starts).sort(GROUP_INDEX, SLOT)
+    slots = build_time_key(SLOT, time, starts)
+    state, mix = context.run_tasks(
+        partial(context.get_aggregates, AggregateRequest(specs, grouping, (slots,))),
+        partial(SeriesMix, context, time, grouping, [e for x in estimates for e in x.values()]),
+    )
+    table = _add_slot_bounds(state.indexed_unit_table, time, starts)
+    if (expected_sums := mix.sum_expected(slots)) is not None:
+        table = table.join(expected_sums, [GROUP_INDEX, SLOT], suffix=_EXPECTED)
+    table = table.sort(GROUP_INDEX, SLOT)
     for name, estimate in (item for by_name in estimates for item in by_name.items()):
         if estimate.metrics[0].exact:
             continue  # Pseudo-values are NaN in a group that is too small to test.
@@ -104,8 +117,8 @@ def find_changes(
         families = [
             (group, name, series, family)
             for name, estimate in by_name.items()
-            for group, series in _iterate_series(table, estimate)
-            for family in series.find_changes(fdr)
+            for group, series, expected in _iterate_series(table, estimate)
+            for family in series.find_changes(fdr, expected)
         ]
         q_values = compute_family_q_values([[c.p_value for c in each[-1]] for each in families])
         for (group, name, series, family), family_q_values in zip(families, q_values, strict=True):
@@ -113,7 +126,7 @@ def find_changes(
                 if q_value > fdr:
                     continue
                 in_group = _match_group(grouping, state.table.slice(group, 1))
-                if context.roles.cluster is not None:
+                if context.roles.cluster is not None and not mix.is_panel:
                     cluster_p_value = _test_clusters(context, time, name, in_group, series, change)
                     q_value = max(q_value, cluster_p_value)
                     if q_value > fdr:
@@ -176,24 +189,9 @@ def _test_clusters(
     series: MetricSeries,
     change: Change,
 ) -> float:
-    """Return the p-value that the two periods of `change` differ by more than their clusters do.
-
-    It is 0 where both periods have the same clusters, whose effects then cancel.
-    """
+    """Return the p-value that the two periods of `change` differ by more than their clusters do."""
     is_inside = time.is_within_ticks(*series.get_bounds(change.indices))
     is_reference = time.is_within_ticks(*series.get_bounds(change.reference_indices))
     provider = context.provider.filter_rows(pl.all_horizontal(is_inside | is_reference, *in_group))
-    assert context.roles.cluster is not None
-    keys = group_by_keys(cluster=to_expr(context.roles.cluster), is_inside=is_inside)
-    cells = provider.get_aggregates(AggregateRequest(grouping=keys)).table
-    is_recurring = (~pl.col("is_inside")).any().over("cluster")
-    row_counts = ROW_COUNT.column.filter("is_inside")
-    if (
-        cells.select(
-            (ROW_COUNT.column * is_recurring).filter("is_inside").sum() / row_counts.sum()
-        ).item()
-        >= _MIN_RECURRING_SHARE
-    ):
-        return 0.0
     roles = replace(context.roles, models={name: context.roles.models[name]}, time=None)
     return compute_contrast_p_value(AnalysisContext(provider, roles), is_inside, series.metric)

@@ -1,7 +1,7 @@
 """One metric over time slots, and the changes in it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress, pairwise
 from typing import NamedTuple
@@ -11,18 +11,20 @@ import numpy as np
 from polars_regmetrics._analysis.base.estimation.estimate import Estimate
 from polars_regmetrics._core.arrays import Array
 from polars_regmetrics._definition.metric import Metric
-from polars_regmetrics._engine.binning.time_blocks import split_balanced
+from polars_regmetrics._engine.binning.time_blocks import MAX_BLOCK_COUNT, split_balanced
 from polars_regmetrics._inference import level_changes
 from polars_regmetrics._inference.cycles import estimate_cycle
+from polars_regmetrics._inference.distribution import SamplingDistribution
 from polars_regmetrics._inference.formula import evaluate_formula
 from polars_regmetrics._inference.spikes import MIN_SHARING_ROWS, find_spikes
+from polars_regmetrics._inference.time_noise import MIN_UNIT_COUNT
 
 _MIN_ONGOING_SLOTS = 3
 _MIN_ROW_T_STATISTICS = (1.2, 2.2)
 _LOG_FLOOR = 0.3
 _MIN_NOISE_MULTIPLE = 4
 _NESTED_TEST_FACTOR = 4
-_WIDE_SLOT_LENGTH = 7
+_WEEK_LENGTH = 7
 _MIN_WIDE_SLOT_COUNT = 20
 
 
@@ -44,6 +46,8 @@ class MetricSeries:
     sums: Mapping[str, Array]
     bounds: Array
     """The first and the last tick of each slot."""
+    expected: Array | None = None
+    """What each slot's series alone predict, if values are to be adjusted to an equal mix."""
 
     @property
     def metric(self) -> Metric:
@@ -72,8 +76,20 @@ class MetricSeries:
         return {key: np.add.reduceat(values[indices], starts) for key, values in self.sums.items()}
 
     def compute_values(self, indices: Array, starts: Array | None = None) -> Array:
-        """Return the metric of each run of `sum_slots`."""
-        return evaluate_formula(self.estimate.metrics[0].formula, self.sum_slots(indices, starts))
+        """Return the metric of each run of `sum_slots`, adjusted for any `expected` values."""
+        values = evaluate_formula(self.estimate.metrics[0].formula, self.sum_slots(indices, starts))
+        if self.expected is None:
+            return values
+        expected = self._average_slots(self.expected, indices, starts)
+        if self.metric.is_positive_loss and (self.expected > 0).all():
+            return np.asarray(values / expected * self.expected.mean())
+        return np.asarray(values - expected + self.expected.mean())
+
+    def _average_slots(self, values: Array, indices: Array, starts: Array | None = None) -> Array:
+        """Return the mean over rows of each slot's `values`, in the runs of `sum_slots`."""
+        starts, counts = np.zeros(1, int) if starts is None else starts, self.row_counts[indices]
+        totals: Array = np.add.reduceat(values[indices] * counts, starts)
+        return np.asarray(totals / np.add.reduceat(counts, starts))
 
     @cached_property
     def _cycle(self) -> tuple[Array, bool]:
@@ -93,18 +109,36 @@ class MetricSeries:
         )
         offsets, is_cycle_logarithmic = self._cycle
         if is_logarithmic == is_cycle_logarithmic:
-            row_counts = self.row_counts[indices]
-            scaled = scaled - np.add.reduceat(
-                offsets[indices] * row_counts, starts
-            ) / np.add.reduceat(row_counts, starts)
+            scaled = scaled - self._average_slots(offsets, indices, starts)
         return scaled, is_logarithmic
 
-    def find_changes(self, fdr: float) -> tuple[list[Change], list[Change]]:
-        """Return the level changes and the spikes. Any below the level `fdr` are included."""
+    def find_changes(self, fdr: float, expected: Array | None) -> list[list[Change]]:
+        """Return the level changes and the spikes. Any below the level `fdr` are included.
+
+        With `expected` values, those are at an equal mix, and a change of the mix is its own kind.
+        """
+        families = self._find_families(fdr)
+        if expected is None:
+            return families
+
+        def is_mix(change: Change) -> bool:
+            parts = change.indices, change.reference_indices
+            observed = np.subtract(*map(self.compute_values, parts))
+            return bool(
+                np.subtract(*(self._average_slots(expected, p) for p in parts)) / observed > 0.5
+            )
+
+        adjusted = replace(self, expected=expected)._find_families(fdr)
+        return [
+            [*own, *(change._replace(kind="mix") for change in pooled if is_mix(change))]
+            for own, pooled in zip(adjusted, families, strict=True)
+        ]
+
+    def _find_families(self, fdr: float) -> list[list[Change]]:
         indices = np.arange(len(self.row_counts))
         spikes = self._find_spikes(indices, 1)
-        if len(indices) >= _MIN_WIDE_SLOT_COUNT * _WIDE_SLOT_LENGTH:
-            spikes = _merge_spikes(spikes, self._find_spikes(indices, _WIDE_SLOT_LENGTH), fdr)
+        if len(indices) >= _MIN_WIDE_SLOT_COUNT * _WEEK_LENGTH:
+            spikes = _merge_spikes(spikes, self._find_spikes(indices, _WEEK_LENGTH), fdr)
         absorbed: list[Change] = []
         masks_ongoing = False
         while True:
@@ -130,7 +164,7 @@ class MetricSeries:
         for index, change in enumerate(levels):
             p_values = [spike.p_value for spike in absorbed if _overlaps_step_start(spike, change)]
             levels[index] = change._replace(p_value=min([change.p_value, *p_values]))
-        return levels, [s._replace(kind="step") if self._is_ongoing(s) else s for s in spikes]
+        return [levels, [s._replace(kind="step") if self._is_ongoing(s) else s for s in spikes]]
 
     def _is_ongoing(self, spike: Change) -> bool:
         slot_count = len(self.row_counts)
@@ -187,14 +221,15 @@ class MetricSeries:
         scaled, _ = _to_test_scale(self.metric, np.r_[before, after, values])
         return level_changes.find_step_index(scaled[2:], self.row_counts[indices], *scaled[:2])
 
+    def _estimate_rows(self, indices: Array) -> SamplingDistribution:
+        """Return the distribution of the metric on the slots at `indices`, as independent rows."""
+        return self.estimate.delta_method.estimate_distribution(
+            self.estimate.metrics[0].formula, self.sum_slots(indices), constant_error=0.0
+        )
+
     def _exceeds_sampling_error(self, inside: Array, around: Array) -> bool:
         """Return whether the excess `inside` is beyond sampling noise, and not one outlying row."""
-        own, reference = (
-            self.estimate.delta_method.estimate_distribution(
-                self.estimate.metrics[0].formula, self.sum_slots(part), constant_error=0.0
-            )
-            for part in (inside, around)
-        )
+        own, reference = map(self._estimate_rows, (inside, around))
         excess = np.abs(self.compute_values(inside) - self.compute_values(around))
         noise = reference.standard_error * np.sqrt(reference.effective_size / own.effective_size)
         # An excess that one row carries has a t statistic of 1.
@@ -204,25 +239,48 @@ class MetricSeries:
         )
         return bool(is_shared and not excess < _MIN_NOISE_MULTIPLE * noise)
 
-    def _test_level(self, indices: Array) -> tuple[level_changes.Shape, float]:
+    def _test_level(self, indices: Array, fdr: float) -> tuple[level_changes.Shape, float]:
         """Return the most likely shape, in offsets of `indices`, and its p-value."""
-        if len(indices) < level_changes.MIN_BLOCK_COUNT:
+        if len(indices) <= MIN_UNIT_COUNT:
             return level_changes.Shape(), np.nan
         row_counts = self.row_counts[indices]
-        starts = split_balanced(row_counts, min(level_changes.MAX_BLOCK_COUNT, len(indices)))
+        # Over years, a month's own level is noise, so blocks of weeks are twice as long.
+        block_count = MAX_BLOCK_COUNT // (1 + (len(indices) > _WEEK_LENGTH * MAX_BLOCK_COUNT))
+        starts = split_balanced(row_counts, min(block_count, len(indices)))
         # The logarithm of one or two errors has a long lower tail.
         floor = _LOG_FLOOR * (len(starts) / row_counts.sum()) ** 2
-        scaled, is_logarithmic = self._compute_test_values(indices, starts, floor)
-        shape, p_value = level_changes.find_level_change(scaled, is_logarithmic=is_logarithmic)
+        values, is_logarithmic = self._compute_test_values(indices, starts, floor)
+        if not np.isfinite(values).all() or np.ptp(values) <= 1e-9 * np.abs(values).max():
+            return level_changes.Shape(), 1.0 if np.isfinite(values).all() else np.nan
+        row_error = self._estimate_rows(indices).standard_error[0] * np.sqrt(len(starts))
+        if is_logarithmic:
+            row_error /= self.metric.to_distance(self.compute_values(indices)[0])
+        scaled, p_value = level_changes.find_level_change(values, row_error, fdr)
+        shape, *others = level_changes.list_best_shapes(scaled)
+        if p_value <= fdr and shape.slopes and scaled is values:
+            # A step inside a block leaves a level between both, and passes for a slope.
+            steps = next(each for each in others if each.boundaries)
+            for offset in self._locate_steps(indices, starts, steps.boundaries):
+                starts[1 + abs(starts[1:] - offset).argmin()] = offset
+            shape, *_ = level_changes.list_best_shapes(
+                self._compute_test_values(indices, starts, floor)[0]
+            )
+        bounds = np.r_[starts, len(indices)]
+        slopes = tuple((bounds[first], bounds[stop]) for first, stop in shape.slopes)
+        offsets = self._locate_steps(indices, starts, shape.boundaries)
+        return level_changes.Shape(offsets, slopes), p_value
+
+    def _locate_steps(
+        self, indices: Array, starts: Array, boundaries: tuple[int, ...]
+    ) -> tuple[int, ...]:
+        """Return the offset in `indices` of each step, which is near a block in `boundaries`."""
         bounds, offsets = np.r_[starts, len(indices)], set()
-        levels = map(np.median, np.split(self.compute_values(indices, starts), shape.boundaries))
-        for block, (before, after) in zip(shape.boundaries, pairwise(levels), strict=True):
-            # The step can lie anywhere in the blocks beside the boundary.
+        levels = map(np.median, np.split(self.compute_values(indices, starts), boundaries))
+        for block, (before, after) in zip(boundaries, pairwise(levels), strict=True):
             first, stop = bounds[block - 2], bounds[block + 2]
             offset = first + self._locate_step(indices[first:stop], before, after)
             offsets.add(int(np.clip(offset, 1, len(indices) - 1)))
-        slopes = tuple((bounds[first], bounds[stop]) for first, stop in shape.slopes)
-        return level_changes.Shape(tuple(sorted(offsets)), slopes), p_value
+        return tuple(sorted(offsets))
 
     def _find_level_changes(self, indices: Array, fdr: float) -> list[Change]:
         """Split the series at each significant step, and test the parts again."""
@@ -230,7 +288,7 @@ class MetricSeries:
         found, pending = [], [(0, len(indices), np.nan)]
         while pending:
             start, stop, parent_p_value = pending.pop()
-            (offsets, slopes), p_value = self._test_level(indices[start:stop])
+            (offsets, slopes), p_value = self._test_level(indices[start:stop], fdr)
             if not np.isnan(parent_p_value):
                 p_value = np.maximum(_NESTED_TEST_FACTOR * p_value, parent_p_value)
             if np.isnan(p_value) or (p_value > fdr and stop - start < len(indices)):
@@ -261,7 +319,7 @@ def _merge_spikes(narrow: list[Change], wide: list[Change], fdr: float) -> list[
         is_inside = [np.isin(each.indices, spike.indices).any() for each in narrow]
         parts = [each for each in compress(narrow, is_inside) if each.p_value <= fdr / 2]
         p_value = min([2 * spike.p_value, *(each.p_value for each in parts)])
-        is_long = len(spike.indices) >= _WIDE_SLOT_LENGTH - 2
+        is_long = len(spike.indices) >= _WEEK_LENGTH - 2
         if (
             is_long
             and p_value <= fdr

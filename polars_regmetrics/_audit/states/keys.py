@@ -8,7 +8,10 @@ import polars as pl
 
 from polars_regmetrics._core.errors import InputError, format_names
 from polars_regmetrics._core.schema import unify_keys
+from polars_regmetrics._engine.state import hashed_keys
+from polars_regmetrics._engine.state.cells import SERIES_PREFIX
 from polars_regmetrics._engine.state.manifest import Manifest
+from polars_regmetrics._inference.time_noise import MIN_UNIT_COUNT
 
 
 class State(NamedTuple):
@@ -81,16 +84,55 @@ def _unify_key(states: Sequence[State], name: str) -> list[pl.Series]:
     return unified
 
 
+def _warn_absent(names: Sequence[str]) -> None:
+    if names:
+        logging.getLogger("polars_regmetrics").warning(
+            "Only some states have the series key %s, so intervals cannot allow for it. Save "
+            "every state with it in by= or cluster=.",
+            format_names(names),
+        )
+
+
+def _read_codes(state: State, name: str, columns: Sequence[str]) -> pl.Series:
+    """Return the hashed key `name`, from its `columns` if the state has their labels, or nulls."""
+    if name in state.table:
+        return state.table[name].cast(pl.UInt32)
+    if all(column in state.table for column in columns):
+        return hashed_keys.hash_labels(state.table.select(hashed_keys.build_label(columns))[:, 0])
+    return pl.repeat(None, state.table.height, dtype=pl.UInt32, eager=True)
+
+
+def _is_recurring(codes: pl.Series, times: pl.Series) -> bool:
+    """Return whether most codes of a time are those of other times too."""
+    counts = (
+        pl.DataFrame({"code": codes, "time": times}).drop_nulls().unique()["code"].unique_counts()
+    )
+    return bool(2 * counts.filter(counts >= MIN_UNIT_COUNT).sum() > counts.sum())
+
+
+def concat_hashed_keys(states: Sequence[State], keys: pl.DataFrame) -> list[pl.Series]:
+    """Return for all cells each repeated id, and each hashed key that recurs as a series does."""
+    found = []
+    for name, key in {n: k for s in states for n, k in s.manifest.hashed_keys.items()}.items():
+        codes = pl.concat(_read_codes(state, name, key["columns"]) for state in states)
+        is_series = name.startswith(SERIES_PREFIX)
+        if is_series and not _is_recurring(codes, keys[str(states[0].manifest.time)]):
+            continue
+        if codes.has_nulls():
+            _warn_absent(key["columns"])
+            continue
+        is_bucketed = any(s.manifest.hashed_keys.get(name, key)["is_bucketed"] for s in states)
+        found.append((codes % hashed_keys.BUCKET_COUNT if is_bucketed else codes).alias(name))
+    return found
+
+
 def concat_keys(states: Sequence[State]) -> pl.DataFrame:
     """Return the keys that all `states` have, for each of their cells."""
     names = list(dict.fromkeys(n for s in states for n in s.manifest.detected_series))
     names = list(dict.fromkeys([*states[0].manifest.key_names, *names]))
-    if absent := [name for name in names if not all(name in state.table for state in states)]:
-        logging.getLogger("polars_regmetrics").warning(
-            "Only some states have the series key %s, so intervals cannot allow for it. Save "
-            "every state with it in by= or cluster=.",
-            format_names(absent),
-        )
+    absent = [name for name in names if not all(name in state.table for state in states)]
+    hashed = {n for s in states for key in s.manifest.hashed_keys.values() for n in key["columns"]}
+    _warn_absent([name for name in absent if name not in hashed])
     return pl.DataFrame(
         [pl.concat(_unify_key(states, name), rechunk=True) for name in names if name not in absent]
     )

@@ -66,6 +66,7 @@ def build_roles(manifests: Sequence[Manifest], keys: pl.DataFrame) -> Roles:
         models=models,
         weight=None if first.weight is None else f"§§§{first.weight}",
         cluster=first.cluster,
+        fold=tuple(first.fold),
         time=first.time if first.is_time_named else None,
         is_independent=first.is_independent,
         detects_series=first.detects_series,
@@ -95,5 +96,6 @@ def build_roles(manifests: Sequence[Manifest], keys: pl.DataFrame) -> Roles:
         tuple(keys.columns),
         tuple(map(str, dict.fromkeys(inputs))),
         first.every,
+        repeat_count=max(each.repeat_count for each in manifests),
     )
     return replace(roles, saved=saved)

@@ -11,7 +11,7 @@ import polars as pl
 from polars_regmetrics._analysis.base.context import AnalysisContext
 from polars_regmetrics._analysis.saving.saved_terms import SavedTerms
 from polars_regmetrics._audit.runner import AnalysisRunner
-from polars_regmetrics._audit.states.keys import State, concat_keys
+from polars_regmetrics._audit.states.keys import State, concat_hashed_keys, concat_keys
 from polars_regmetrics._audit.states.merging import merge_cells
 from polars_regmetrics._audit.states.reruns import build_scopes, check_reruns
 from polars_regmetrics._audit.states.roles import build_roles
@@ -97,7 +97,7 @@ def open_state_runner(paths: Paths) -> StateRunner:
     saved = SavedTerms(AnalysisContext(provider, roles).with_pooled_rows(), contents.metrics)
     scopes = build_scopes(states, keys)
     table = merge_cells(states, keys, saved).with_columns(
-        {c.name: c for c in scopes.values()}.values()
+        *{c.name: c for c in scopes.values()}.values(), *concat_hashed_keys(states, keys)
     )
     source = TableSource(table)
     source.paths = [file.path for file in files if file.path]

@@ -15,9 +15,8 @@ from polars_regmetrics._engine.backends.query import ScanQuery
 from polars_regmetrics._engine.execution.passes import AddedColumn, ScanJob, run_pass
 from polars_regmetrics._engine.planning.specs import ROW_COUNT
 from polars_regmetrics._engine.scheduler import PassScheduler, Scheduler
-from polars_regmetrics._engine.source import TableSource
+from polars_regmetrics._engine.source import SAMPLE_ROW_COUNT, TableSource
 
-_SAMPLE_ROW_COUNT = 20_000
 _MULTIPLICITY = "§multiplicity"
 
 
@@ -104,10 +103,13 @@ class Dataset:
         return not any(frame.get_column(name).has_nulls() for name in names)
 
     def get_sample(
-        self, columns: Sequence[pl.Expr], row_count: int = _SAMPLE_ROW_COUNT
+        self, columns: Sequence[pl.Expr], row_count: int = SAMPLE_ROW_COUNT
     ) -> pl.DataFrame:
         """Return `columns` on the first `row_count` rows, before the filter."""
-        return self.source.frame.lazy().select(columns).head(row_count).collect(engine="in-memory")
+        rows = self.source.frame
+        if self.source.needs_conversion:
+            rows = self.source.read_head(list_root_columns(self.source.schema, columns), row_count)
+        return rows.lazy().select(columns).head(row_count).collect(engine="in-memory")
 
     def bind_query(self, query: ScanQuery) -> ScanQuery:
         """Return `query` restricted to these rows."""

@@ -103,7 +103,7 @@ class ScanProvider:
         return profiling.compute_time_profile(dataset, column, roles)
 
     def get_sample(self, columns: Sequence[pl.Expr]) -> pl.DataFrame:
-        return self._open_dataset(columns).get_sample(columns)
+        return self.dataset.get_sample(columns)
 
     def get_top_rows(self, value: pl.Expr, count: int) -> pl.DataFrame:
         return select_top_rows(self._open_dataset([pl.all()]), value, count)

@@ -85,7 +85,7 @@ class SamplingUnitKey:
     expr: pl.Expr
     size: int | None = None
     """The number of codes, where the key counts from 0."""
-    kind: Literal["cluster", "series", "cutoff"] = "cluster"
+    kind: Literal["cluster", "series", "repeat", "fold", "cutoff"] = "cluster"
     """How its variance combines with that by time. See `DependenceModel.list_distributions`."""
 
 

@@ -92,6 +92,13 @@ class PlannedMetric:
         }
 
     @property
+    def loss_sum(self) -> Sum:
+        """The first of `sums` that depends on the predictions."""
+        has_terms = self.inputs is not None and self.exact is None
+        candidates = self.list_loss_terms().values() if has_terms else ()
+        return next((spec for spec in self.sums if spec in candidates), self.sums[0])
+
+    @property
     def used_rows(self) -> Sum:
         """The number of the table's rows that it uses."""
         return (self.pooled or self).row_count

@@ -14,6 +14,8 @@ ROWS = "§n"
 FINGERPRINT = "§fingerprint"
 FIRST_TICK = "§first tick"
 STATUS_PREFIX, VALUE_PREFIX = "§status ", "§value "
+SERIES_PREFIX, REPEAT_PREFIX = "§series ", "§repeat "
+"""Before the name of a key whose labels are hashed."""
 NULL, FINITE, ZERO, NON_FINITE = range(4)
 """The status of an input in a cell. All rows of a cell have the same."""
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 from polars_regmetrics._core.errors import InputError
 
@@ -11,13 +11,20 @@ FORMAT_VERSION = 2
 _SHARED_FIELDS = (
     "actual", "weight", "cluster", "time", "is_time_named", "is_independent", "detects_series",
     "series", "cutoff", "forecast_date", "average", "season", "computed_roles",
-    "by", "every", "metrics",
+    "fold", "by", "every", "metrics",
 )  # fmt: skip
 # Version 1 does not record whether its metrics were the default ones.
 _FIRST_DEFAULTS = (["mae", "rmse", "bias"], ["wis"])
 
 type Spellings = list[tuple[str | None, str | None]]
 """Pairs of a value as text, or None for null, and a cell that was read as it."""
+
+
+class HashedKey(TypedDict):
+    """The `columns` whose labels a key hashes, and whether several share a code."""
+
+    columns: list[str]
+    is_bucketed: bool
 
 
 @dataclass(frozen=True)
@@ -63,11 +70,15 @@ class Manifest:
     """The forecasts that have a point prediction besides their median."""
     spellings: Mapping[str, Spellings] = frozendict()
     """For each key that was parsed from text, the values that were not written as they print."""
+    hashed_keys: Mapping[str, HashedKey] = frozendict()
+    fold: Sequence[str] = ()
+    repeat_count: float = 1
+    """With `fold`, how often the state scores each observation."""
 
     @property
     def key_names(self) -> list[str]:
         """The columns that identify a cell, without the detected series."""
-        names = [*self.by, *self.series, self.cluster, self.forecast_date, self.time]
+        names = [*self.by, *self.series, *self.fold, self.cluster, self.forecast_date, self.time]
         return list(dict.fromkeys(name for name in names if name is not None))
 
     def to_json(self) -> str:
@@ -79,7 +90,7 @@ class Manifest:
         value = getattr(self, field)
         if field == "metrics":
             return {label: (m["definition"], m["parameters"]) for label, m in value.items()}
-        return sorted(value) if isinstance(value, list) else value
+        return sorted(value) if isinstance(value, list | tuple) else value
 
 
 def parse_manifest(text: str, source: str) -> Manifest:

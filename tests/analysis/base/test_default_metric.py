@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import polars_regmetrics as prm
-from benchmarks import small_groups
+from benchmarks.scorecard import small_groups
 from tests.helpers import FORECAST, build_sample_frame
 from tests.report.page_text import get_summary_text
 

@@ -8,7 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_regmetrics as prm
-from benchmarks import panels, small_groups
+from benchmarks.scorecard import panels, small_groups
 from tests.helpers import build_synthetic_flights, match_approx
 
 PANEL = panels.generate_panel(panels.Panel(store_count=30, day_count=60), seed=0)

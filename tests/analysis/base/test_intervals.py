@@ -8,7 +8,7 @@ from scipy import stats
 from statsmodels.stats.proportion import proportion_confint
 
 import polars_regmetrics as prm
-from benchmarks import coverage
+from benchmarks.scorecard import intervals
 from tests.helpers import build_sample_frame, match_approx
 
 
@@ -133,9 +133,9 @@ def test_single_varying_date_column_is_detected_as_time():
         compute_upper_bound(two_date_frame)
 
 
-@pytest.mark.parametrize("scenario", [coverage.SCENARIOS[i] for i in (0, 5, 9, 12, 13)], ids=str)
+@pytest.mark.parametrize("scenario", [intervals.SCENARIOS[i] for i in (0, 5, 9, 12, 13)], ids=str)
 def test_intervals_reach_nominal_coverage_and_false_positive_rate(scenario):
-    shares = coverage.measure_coverage(scenario, run_count=400)
+    shares = intervals.measure_coverage(scenario, run_count=400)
     assert shares.pop("false verdicts") <= 0.09
     for name, share in shares.items():
         assert 0.89 <= share <= 0.995, name

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import polars_regmetrics as prm
-from benchmarks.explanations import generate_houses, generate_valuations, measure_metric
+from benchmarks.scorecard.explanations import generate_houses, generate_valuations, measure_metric
 from tests.helpers import EVERY_METRIC, build_sample_frame, for_each_weight, get_model, match_approx
 
 FRAME = build_sample_frame(400, groups=2)
@@ -38,7 +38,7 @@ def test_paired_standard_error_matches_jackknife(metric, weight):
 
 @pytest.mark.parametrize("metric", ["median_ape", "gini", "cod"])
 def test_clustered_interval_covers_and_gives_few_false_verdicts(metric, monkeypatch):
-    monkeypatch.setattr("benchmarks.explanations.POPULATION_SIZE", 200_000)
+    monkeypatch.setattr("benchmarks.scorecard.explanations.POPULATION_SIZE", 200_000)
     coverage, false_share = measure_metric(metric, 250, 300, 10)
     assert coverage >= 0.9
     assert false_share <= 0.08

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 import polars_regmetrics as prm
-from benchmarks.explanations import generate_claims, generate_houses, generate_periods
+from benchmarks.scorecard.explanations import generate_claims, generate_houses, generate_periods
 from polars_regmetrics._cli import main
 from tests.helpers import build_sample_frame, for_each_weight, match_approx
 

@@ -8,8 +8,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_regmetrics as prm
-from benchmarks import discovery
 from benchmarks.datasets import generate_wide_frame
+from benchmarks.scorecard import segments as discovery
 from polars_regmetrics._analysis.segments import unit_sums
 from tests.helpers import FLIGHT_COLUMNS, build_sample_frame, build_synthetic_flights, match_approx
 

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import polars_regmetrics as prm
-from benchmarks import changes
+from benchmarks.scorecard import changes
 from tests.helpers import match_approx
 from tests.report.page_text import get_summary_text
 

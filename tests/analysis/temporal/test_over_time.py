@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import polars_regmetrics as prm
-from benchmarks import coverage
+from benchmarks.scorecard import intervals
 from tests.helpers import build_synthetic_flights, match_approx
 
 
@@ -79,7 +79,7 @@ def test_daily_periods_follow_daylight_saving_transitions(zone, start):
 
 
 def test_monthly_interval_covers_true_bias_under_autocorrelation():
-    _, audit = coverage.simulate_audit(coverage.SCENARIOS[-1], run_count=150, seed=0)
+    _, audit = intervals.simulate_audit(intervals.SCENARIOS[-1], run_count=150, seed=0)
     table = audit.over_time("1mo", by="run", metrics="bias").drop_nulls("bias_lo")
     assert table.height > 1000
     assert ((table["bias_lo"] < 0) & (table["bias_hi"] > 0)).mean() > 0.9

@@ -12,19 +12,20 @@ from polars_regmetrics._analysis.base.estimation.dependence import (
     DependenceModel,
     build_time_key,
 )
+from polars_regmetrics._analysis.base.estimation.repeats import find_repeated_id
 from polars_regmetrics._analysis.base.estimation.series import (
-    build_series_key,
     count_ids,
     detect_series_keys,
 )
-from polars_regmetrics._core.columns import to_expr
+from polars_regmetrics._core.columns import combine_columns, to_expr
 from polars_regmetrics._core.errors import InputError, format_names
 from polars_regmetrics._core.schema import resolve_column
 from polars_regmetrics._engine.binning.time_blocks import MAX_BLOCK_COUNT, choose_blocks
 from polars_regmetrics._engine.binning.time_profile import TimeProfile
 from polars_regmetrics._engine.planning.grouping import SamplingUnitKey, group_by_keys
 from polars_regmetrics._engine.planning.plan import AggregateRequest
-from polars_regmetrics._inference.variance import MIN_UNIT_COUNT
+from polars_regmetrics._engine.state.cells import REPEAT_PREFIX, SERIES_PREFIX
+from polars_regmetrics._inference.time_noise import MIN_UNIT_COUNT
 
 _INDEPENDENT_HINT = ", or pass independent=True (--independent) if none does"
 
@@ -93,16 +94,24 @@ def _find_origin(context: AnalysisContext, time: TimeProfile | None) -> TimeProf
     return find_time(context.with_origin_time())
 
 
+def _find_repeat_key(context: AnalysisContext, time: TimeProfile | None) -> str | None:
+    """Return the repeated id, unless that is a series key already."""
+    name = find_repeated_id(context)
+    return None if (name,) in _get_series_keys(context, time) else name
+
+
 def choose_dependence(context: AnalysisContext) -> DependenceModel:
     """Return the dependence between rows that intervals and tests allow for."""
     time, cluster = _find_correlated_time(context), context.roles.cluster
     clusters = [
-        SamplingUnitKey(f"§series{index}", build_series_key(names), kind="series")
+        SamplingUnitKey(f"§series{index}", combine_columns(names), kind="series")
         for index, (names, count) in enumerate(_get_series_keys(context, time).items())
         if count >= MIN_SERIES_COUNT
     ]
     if cluster is not None:
         clusters.append(SamplingUnitKey("§cluster", to_expr(cluster)))
+    elif (name := _find_repeat_key(context, time)) is not None:
+        clusters.append(SamplingUnitKey("§repeat", to_expr(name), kind="repeat"))
     if (origin := _find_origin(context, time)) is not None:
         blocks = build_time_key("§origin", origin, choose_blocks(origin))
         clusters.append(replace(blocks, kind="cutoff"))
@@ -145,9 +154,9 @@ class DependenceNames(NamedTuple):
 
     @property
     def cluster_keys(self) -> list[tuple[str, ...]]:
-        """The named cluster, or the series keys that are treated as clusters."""
+        """The cluster, and the series keys that are treated as clusters."""
         keys = [key for key, count in self.series.items() if count >= MIN_SERIES_COUNT]
-        return keys if self.cluster is None else [(self.cluster,)]
+        return keys if self.cluster is None else [(self.cluster,), *keys]
 
 
 def get_dependence_names(context: AnalysisContext) -> DependenceNames:
@@ -157,9 +166,14 @@ def get_dependence_names(context: AnalysisContext) -> DependenceNames:
     if context.uses_time_dependence and len(profiles := context.get_time_profiles()) > 1:
         return DependenceNames(cluster_name, [profile.name for profile in profiles], {})
     time = _find_correlated_time(context)
-    return DependenceNames(
-        cluster_name, [] if time is None else [time.name], _get_series_keys(context, time)
-    )
+    # A saved state holds a hashed key under a prefix and the name of its column.
+    series = {
+        tuple(name.removeprefix(SERIES_PREFIX) for name in key): count
+        for key, count in _get_series_keys(context, time).items()
+    }
+    if name := _find_repeat_key(context, time):
+        cluster_name = name.removeprefix(REPEAT_PREFIX)
+    return DependenceNames(cluster_name, [] if time is None else [time.name], series)
 
 
 def describe_dependence(context: AnalysisContext) -> str:
@@ -192,4 +206,6 @@ def describe_assumptions(context: AnalysisContext) -> str:
     backtest, clauses = context.roles.backtest, [describe_dependence(context)]
     if backtest.series:
         clauses.append(backtest.describe_average())
+    if folds := context.roles.fold:
+        clauses.append(f"comparisons allow for the training of each {format_names(folds)}")
     return "; ".join(clauses) + "".join(f". {s[:-1]}" for s in backtest.describe_unscaled())

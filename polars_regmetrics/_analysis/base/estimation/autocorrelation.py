@@ -15,13 +15,15 @@ from polars_regmetrics._core.arrays import Array, ignore_float_errors
 from polars_regmetrics._engine.planning.specs import Sum
 from polars_regmetrics._engine.state.aggregate_state import GROUP_INDEX, AggregateState, to_arrays
 from polars_regmetrics._inference.distribution import SamplingDistribution
+from polars_regmetrics._inference.variance import PRIOR_DEGREES
 
 SLOT = "§slot"
+MAX_SLOT_COUNT = 4000
+"""Ten years of days. Longer slots bound the memory beyond that."""
 MAX_LAG = 8
+"""One more than a week of days."""
 
-_MIN_SLOT_COUNT = 8
 _CORRELATIONS = np.arange(0, 0.91, 0.05)
-_PRIOR_DEGREES = 4
 _MAX_MEDIAN_MULTIPLE = 20  # About three standard deviations of a normal difference.
 _SLOTS_PER_DEGREE = 4
 
@@ -74,7 +76,7 @@ class ShortGroups:
         degrees = 1 / (
             1 / own.degrees_of_freedom + effect_share**2 * _SLOTS_PER_DEGREE / parent_slots
         )
-        is_borrowed = (length > 0) & (parent_slots >= _MIN_SLOT_COUNT) & (size > 1e-6)
+        is_borrowed = (length > 0) & (parent_slots >= MAX_LAG) & (size > 1e-6)
         borrowed = SamplingDistribution(
             own.standard_error * np.sqrt(n / size), degrees, own.skewness, size
         )
@@ -124,17 +126,22 @@ def _compute_variogram(slots: pl.DataFrame) -> pl.DataFrame:
     typical = (within / degrees.clip(lower_bound=1)).median().over(parent).alias("typical")
     has_noise, differences = pl.col("typical") > 0, {}
     for lag in range(1, MAX_LAG + 1):
-        local_noise = (within + within.shift(lag) + _PRIOR_DEGREES * pl.col("typical")) / (
-            degrees + degrees.shift(lag) + _PRIOR_DEGREES
+        local_noise = (within + within.shift(lag) + PRIOR_DEGREES * pl.col("typical")) / (
+            degrees + degrees.shift(lag) + PRIOR_DEGREES
         )
         difference = (
             pl.col("mean").diff(lag) ** 2 / 2 / pl.when(has_noise).then(local_noise).otherwise(1)
         )
         differences[str(lag)] = pl.when(parent == parent.shift(lag)).then(difference)
     columns = pl.col(list(differences))
+    # In a short span, a step lies within most pairs of distant slots, but only one adjacent pair.
+    typical_squares = (
+        pl.min_horizontal(pl.col(name).median(), lag * pl.col("1").median()).over(parent)
+        for lag, name in enumerate(differences, start=1)
+    )
     limits = (
-        pl.col(n).clip(upper_bound=_MAX_MEDIAN_MULTIPLE * pl.col(n).median().over(parent))
-        for n in differences
+        pl.col(name).clip(upper_bound=_MAX_MEDIAN_MULTIPLE * square)
+        for name, square in zip(differences, typical_squares, strict=True)
     )
     return (
         slots.lazy()

@@ -5,27 +5,31 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import polars as pl
 
 from polars_regmetrics._analysis.base.estimation.estimate import Estimate, build_estimate
 from polars_regmetrics._core.arrays import Array, ignore_float_errors
-from polars_regmetrics._engine.binning.time_blocks import choose_blocks
+from polars_regmetrics._engine.binning.time_blocks import MAX_BLOCK_COUNT, choose_blocks
 from polars_regmetrics._engine.binning.time_profile import TimeProfile
 from polars_regmetrics._engine.planning.grouping import SamplingUnitKey
 from polars_regmetrics._engine.planning.planned_rows import PlannedMetric
 from polars_regmetrics._inference.distribution import SamplingDistribution
-from polars_regmetrics._inference.variance import Replicates, estimate_jackknife
 
 BLOCK = "§block"
 MIN_SERIES_COUNT = 10
 """Fewer series are treated as fixed: as clusters they would leave a test almost no power."""
 
-_FINE_BLOCKS_PER_BLOCK = 4
+type UnitEstimator = Callable[..., tuple[SamplingDistribution, Array]]
+"""From unit keys to the jackknife that leaves out each of their cells, and the cells' number."""
 
 
 def build_time_key(name: str, time: TimeProfile, starts: Array) -> SamplingUnitKey:
     """Return the key of the blocks that begin at the steps `starts`, and one for undated rows."""
     return SamplingUnitKey(name, time.compute_block(starts), max(len(starts), 1) + 1)
+
+
+def is_ordered(keys: Sequence[SamplingUnitKey]) -> bool:
+    """Return whether the cells of `keys` are consecutive blocks of time."""
+    return len(keys) == 1 and (keys[0].name == BLOCK or keys[0].kind == "cutoff")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,34 +38,25 @@ class DependenceModel:
 
     clusters: tuple[SamplingUnitKey, ...] = ()
     time: TimeProfile | None = None
-    reference_time: tuple[pl.Expr, TimeProfile] | None = None
-    """A condition on rows that get blocks of their own, and their time."""
+    max_block_count: int = MAX_BLOCK_COUNT
+    fold_count: float = 0
+    """With a cluster of the kind "fold", the k of k-fold cross-validation."""
 
     @property
     def is_independent(self) -> bool:
         """Whether rows are independent."""
         return not self.clusters and self.time is None
 
+    @property
+    def needs_row_variance(self) -> bool:
+        """Whether some groups may be judged as independent rows."""
+        return self.time is None and all(key.kind in ("repeat", "fold") for key in self.clusters)
+
     @cached_property
     def blocks(self) -> SamplingUnitKey:
         """The time blocks."""
-        return self._build_blocks(BLOCK, 1)
-
-    @cached_property
-    def fine_blocks(self) -> SamplingUnitKey:
-        """Shorter time blocks, which can add degrees of freedom."""
-        return self._build_blocks("§fine block", _FINE_BLOCKS_PER_BLOCK)
-
-    def _build_blocks(self, name: str, subdivision_count: int) -> SamplingUnitKey:
         assert self.time is not None
-        key = build_time_key(name, self.time, choose_blocks(self.time, subdivision_count))
-        if self.reference_time is None:
-            return key
-        condition, time = self.reference_time
-        other = build_time_key(name, time, choose_blocks(time, subdivision_count))
-        assert key.size and other.size
-        block = pl.when(condition).then(other.expr + key.size).otherwise(key.expr)
-        return SamplingUnitKey(name, block, key.size + other.size)
+        return build_time_key(BLOCK, self.time, choose_blocks(self.time, self.max_block_count))
 
     @property
     def unit_keys(self) -> tuple[SamplingUnitKey, ...]:
@@ -70,51 +65,36 @@ class DependenceModel:
 
     def plan_estimate(self, *metrics: PlannedMetric, needs_skewness: bool = False) -> Estimate:
         """Return the estimate of `metrics`, which must use the same rows."""
-        return build_estimate(metrics, (3 if needs_skewness else 2) if self.is_independent else 0)
-
-    def estimate_by_time(
-        self, replicates: Replicates, fine_replicates: Replicates | None = None
-    ) -> SamplingDistribution:
-        """Return the distribution from leaving out each block, and each fine block if given."""
-        coarse = estimate_jackknife(replicates, is_ordered=True)
-        if fine_replicates is None:
-            return coarse
-        # Ten blocks leave the variance so uncertain that no rare segment could pass a search of
-        # thousands. Shorter blocks add degrees of freedom, if adjacent ones are uncorrelated.
-        fine, naive = (estimate_jackknife(fine_replicates, is_ordered=f) for f in (True, False))
-        degrees = fine.degrees_of_freedom * (naive.standard_error / fine.standard_error) ** 4
-        return replace(
-            coarse,
-            standard_error=np.maximum(coarse.standard_error, fine.standard_error),
-            degrees_of_freedom=np.maximum(coarse.degrees_of_freedom, degrees),
-        )
+        order = 3 if needs_skewness and self.is_independent else 2
+        return build_estimate(metrics, order if self.needs_row_variance else 0)
 
     def list_distributions(
-        self,
-        by_time: SamplingDistribution | None,
-        cluster_replicates: Sequence[Replicates],
-        get_cell_replicates: Callable[[SamplingUnitKey], Replicates] | None = None,
+        self, base: SamplingDistribution | None, estimate_by: UnitEstimator, *, is_two_way: bool
     ) -> list[SamplingDistribution]:
         """Return the distribution under each kind of dependence. The widest holds.
 
-        `get_cell_replicates` leaves out each pair of a cluster and a block, for two-way clustering.
+        `base` is that by time or, if `needs_row_variance`, that of independent rows.
         """
+        by_time = None if self.time is None else base
         distributions = [] if by_time is None else [by_time]
-        for key, replicates in zip(self.clusters, cluster_replicates, strict=True):
-            found = [estimate_jackknife(replicates, is_ordered=False)]
-            if by_time is not None and key.kind == "cutoff":
-                found = [_widen_by_cutoffs(by_time, found[0])]
-            elif by_time is not None and get_cell_replicates is not None:
-                by_cell = estimate_jackknife(get_cell_replicates(key), is_ordered=False)
-                found.append(_combine_two_way(found[0], by_time, by_cell))
-            if by_time is not None and key.kind == "series":
-                # A group within few series is a statement about those series, such as one store.
-                counts = np.bincount(
-                    replicates.groups, replicates.weights > 0, len(replicates.scales)
-                )
-                found = [by_time.replace_groups(counts >= MIN_SERIES_COUNT, each) for each in found]
+        for key in self.clusters:
+            by_cluster, counts = estimate_by(key)
+            found = [by_cluster]
+            if key.kind == "fold":
+                # The training sets overlap (Nadeau and Bengio, 2003).
+                factor = np.sqrt(1 + counts / (self.fold_count - 1))
+                found = [replace(by_cluster, standard_error=by_cluster.standard_error * factor)]
+            elif by_time is not None and key.kind == "cutoff":
+                found = [_widen_by_cutoffs(by_time, by_cluster)]
+            elif by_time is not None and is_two_way:
+                by_cell, _ = estimate_by(key, self.blocks)
+                found.append(_combine_two_way(by_cluster, by_time, by_cell))
+            if base is not None and key.kind in ("series", "repeat", "fold"):
+                # A group within few series, or one id or fold, is a statement about just those.
+                is_sample = counts >= (MIN_SERIES_COUNT if key.kind == "series" else 2)
+                found = [base.replace_groups(is_sample, each) for each in found]
             distributions += found
-        return distributions
+        return distributions or ([] if base is None else [base])
 
 
 @ignore_float_errors

@@ -31,6 +31,15 @@ class Estimate:
         return tuple(dict.fromkeys(spec for planned in self.metrics for spec in planned.sums))
 
     @cached_property
+    def loss_sums(self) -> tuple[Sum, ...]:
+        """For each metric that has a perfect score, a sum of its rows' losses."""
+        return tuple(
+            p.loss_sum
+            for p in self.metrics
+            if p.metric.to_distance(0.0) is not None and not p.metric.is_rate
+        )
+
+    @cached_property
     def delta_method(self) -> DeltaMethod:
         """The variance estimator for independent rows."""
         return DeltaMethod(self.sums, self.row_count, self.total_weight, self.product_order)

@@ -4,17 +4,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
+lazy from scipy.special import stdtrit
 
 from polars_regmetrics._analysis.base.estimation.estimate import Estimate
 from polars_regmetrics._analysis.base.estimation.sampled_state import SampledState
 from polars_regmetrics._core.arrays import Array, ignore_float_errors
 from polars_regmetrics._core.errors import InputError, check_number
 from polars_regmetrics._definition.metric import Metric
+from polars_regmetrics._engine.planning.grouping import SamplingUnitKey
+from polars_regmetrics._engine.planning.planned_rows import PlannedMetric
+from polars_regmetrics._engine.state.aggregate_state import GROUP_INDEX
 from polars_regmetrics._inference.distribution import Interval, SamplingDistribution
 from polars_regmetrics._inference.formula import evaluate_formula
 from polars_regmetrics._inference.testing import compute_contrast_p_values
 
 _MAX_LOG_WIDTH = 2
+_MAX_DOMINANT_COUNT = 30  # The usual sample size from which a mean is taken to be normal.
 
 
 def check_confidence_level(ci: float) -> None:
@@ -39,15 +45,6 @@ def clip_interval(metric: Metric, value: Array, interval: Interval) -> Interval:
 
 
 @ignore_float_errors
-def compute_difference_interval(
-    difference: Array, distributions: Sequence[SamplingDistribution], level: float
-) -> Interval:
-    """Return Student's interval. A correction for skewness would give false verdicts."""
-    half_width = np.max([each.compute_half_width(level) for each in distributions], axis=0)
-    return difference - half_width, difference + half_width
-
-
-@ignore_float_errors
 def compute_mean_interval(sampled: SampledState, estimate: Estimate, level: float) -> Interval:
     """Return the interval of a metric that is a function of sums."""
     (planned,) = estimate.metrics
@@ -61,6 +58,12 @@ def compute_mean_interval(sampled: SampledState, estimate: Estimate, level: floa
         intervals = [distributions[0].compute_hall_interval(value, level)]
     else:
         intervals = [each.compute_wide_interval(value, level) for each in distributions]
+    if planned.metric.is_positive_loss and len(set(planned.sums) - {planned.total_weight}) == 1:
+        clusters = (key for key in sampled.dependence.clusters if key.kind != "cutoff")
+        intervals += (
+            (value, np.fmax(value, _bound_lognormal(sampled, planned, key, level)))
+            for key in clusters
+        )
     if planned.metric.definition.quadratic:
         # A small sample mostly lacks the rare large errors that carry a mean square, and then
         # understates its standard error too. The factor is calibrated on lognormal errors.
@@ -73,6 +76,34 @@ def compute_mean_interval(sampled: SampledState, estimate: Estimate, level: floa
             for d in distributions
         )
     return _get_widest(intervals)
+
+
+def _bound_lognormal(
+    sampled: SampledState, planned: PlannedMetric, key: SamplingUnitKey, level: float
+) -> Array:
+    """Return Cox's upper bound (Land, 1972) where a few units have most of the loss, or else NaN.
+
+    Such a sample usually lacks the largest units, and its variance cannot show that. The spread of
+    the units' log losses does. Only their upper half is read, since a loss can be near 0.
+    """
+    loss, weight = planned.loss_sum.column, planned.total_weight.column
+    logs, count = (loss / weight).log(), pl.len()
+    loss_count, weight_count = (x.sum() ** 2 / (x**2).sum() for x in (loss, weight))
+    # The mean of a normal variable's positive part is its deviation over the root of 2 pi.
+    variance = 2 * np.pi * (logs - logs.median()).clip(lower_bound=0).mean() ** 2
+    units = sampled.get_unit_table(key).filter(weight > 0).group_by(GROUP_INDEX)
+    table = units.agg(
+        center=logs.median() + variance / 2,
+        # These robust estimates have about twice the variance of the mean and the deviation.
+        error=(2 * variance / count + variance**2 / (count - 1)).sqrt(),
+        degrees=count - 1.0,
+        is_dominated=(2 * loss_count < weight_count) & (loss_count < _MAX_DOMINANT_COUNT),
+    ).filter("is_dominated")
+    groups, centers, errors, degrees = (column.to_numpy() for column in table.drop("is_dominated"))
+    sums, means = sampled.state.arrays, np.full(sampled.state.table.height, np.nan)
+    means[groups] = np.exp(centers + stdtrit(degrees, (1 + level) / 2) * errors)
+    total = means * sums[planned.total_weight.key]
+    return evaluate_formula(planned.formula, sums | {planned.loss_sum.key: total})
 
 
 def _extend_worse_side(metric: Metric, value: Array, half_width: Array) -> Interval:

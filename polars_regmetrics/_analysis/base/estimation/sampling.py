@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from itertools import chain
 
 import numpy as np
@@ -77,8 +78,9 @@ def prepare_inference(
     context: AnalysisContext, metrics: Collection[Metric], grouping: Grouping
 ) -> tuple[AnalysisContext, DependenceModel]:
     """Return the dependence model, and a context that is cached if it will be scanned again."""
-    reads_time = context.uses_time_dependence and bool(context.time_candidates)
-    if reads_time or any(metric.kind not in ("sums", "extremes") for metric in metrics):
+    reads_time = context.uses_time_dependence
+    has_passes = any(metric.kind not in ("sums", "extremes") for metric in metrics)
+    if has_passes or (reads_time and context.time_candidates):
         context = context.cache_inputs(metrics, grouping.input_expressions, reads_time=reads_time)
     if any(metric.kind != "sums" for metric in metrics):
         context = pool_single_steps(context, grouping)
@@ -98,9 +100,11 @@ def sample_aggregates(
     request = AggregateRequest(specs, grouping, dependence.unit_keys)
     state = context.get_aggregates(request, base)
     sampled = SampledState(dependence, state)
-    short_groups = request_short_groups(context, sampled, grouping, estimates)
+    get_short_groups = cache(partial(request_short_groups, context, sampled, grouping, estimates))
     eventless_groups = find_eventless_groups(context, state, grouping, estimates)
-    return replace(sampled, short_groups=short_groups, uninformative_groups=eventless_groups)
+    return replace(
+        sampled, get_short_groups=get_short_groups, uninformative_groups=eventless_groups
+    )
 
 
 def _replace_by_means(

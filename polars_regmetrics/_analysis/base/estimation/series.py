@@ -7,17 +7,18 @@ import polars as pl
 
 from polars_regmetrics._analysis.base.context import AnalysisContext
 from polars_regmetrics._analysis.base.estimation.dependence import MIN_SERIES_COUNT
-from polars_regmetrics._core.columns import to_expr
+from polars_regmetrics._core.columns import combine_columns, to_expr
 from polars_regmetrics._engine.binning.time_profile import TimeProfile
 from polars_regmetrics._engine.planning.grouping import group_by_columns, group_by_keys
 from polars_regmetrics._engine.planning.plan import AggregateRequest
 from polars_regmetrics._engine.planning.specs import ROW_COUNT
+from polars_regmetrics._engine.state.cells import SERIES_PREFIX
+from polars_regmetrics._inference.time_noise import MIN_UNIT_COUNT
 
 _WINDOW_LENGTH = 8
 _WINDOW_POSITIONS = (0.2, 0.5, 0.8)
 _MIN_MODAL_SHARE = 0.6
 _MIN_PRESENCE = 0.8
-_MIN_MEDIAN_STEPS = 3
 _MAX_KEY_COUNT = 3
 
 
@@ -75,7 +76,7 @@ def _has_recurring_ids(cells: pl.DataFrame, window_starts: pl.Series) -> bool:
         cells.filter(pl.col("rows") > 1)["rows"].sum() / cells.select(pl.sum("rows")).item()
     )
     return bool(
-        (presence >= _MIN_PRESENCE or repeated_share < presence / 4) and median >= _MIN_MEDIAN_STEPS
+        (presence >= _MIN_PRESENCE or repeated_share < presence / 4) and median >= MIN_UNIT_COUNT
     )
 
 
@@ -86,9 +87,19 @@ def detect_series_keys(
 
     The steps are sampled by time, so the result does not depend on the order of the rows.
     """
+    saved = [name for name in context.schema if name.startswith(SERIES_PREFIX)]
+    id_counts = {name: count_ids(context, [name]) for name in saved}
+    sample, detected = _detect_recurring_ids(context, time)
+    return _select_keys(context if saved else sample, id_counts | detected)
+
+
+def _detect_recurring_ids(
+    context: AnalysisContext, time: TimeProfile
+) -> tuple[AnalysisContext, dict[str, int]]:
+    """Return the sampled steps, and the columns whose ids recur there, with their number."""
     names, step_count = context.series_candidates, len(time.day_starts)
-    if not names or step_count < _MIN_MEDIAN_STEPS:
-        return {}
+    if not names or step_count < MIN_UNIT_COUNT:
+        return context, {}
     cumulative = np.cumsum(np.add.reduceat(time.row_counts, time.day_starts))
     targets = [position * float(cumulative[-1]) for position in _WINDOW_POSITIONS]
     centers: list[int] = cumulative.searchsorted(targets).tolist()
@@ -96,7 +107,7 @@ def detect_series_keys(
     probe = _filter_steps(context, time, [slice(centers[1], centers[1] + 1)], names)
     by_name = _count_cells(probe, time, names)
     if not (names := [name for name in names if _has_regular_cells(by_name[name])]):
-        return {}
+        return context, {}
     windows = [slice(0, step_count)]
     if step_count > 2 * _WINDOW_LENGTH * len(centers):
         starts = sorted({min(center, step_count - _WINDOW_LENGTH) for center in centers})
@@ -113,12 +124,24 @@ def detect_series_keys(
         for name, cells in _count_cells(sample, time, names).items()
         if _has_regular_cells(cells) and _has_recurring_ids(cells, window_starts)
     }
-    return _select_keys(sample, id_counts)
+    return sample, id_counts
 
 
-def build_series_key(names: tuple[str, ...]) -> pl.Expr:
-    """Return the one key that the columns in `names` form."""
-    return to_expr(names[0]) if len(names) == 1 else pl.struct(map(to_expr, names))
+def list_possible_keys(context: AnalysisContext, period: pl.Expr) -> list[tuple[str, ...]]:
+    """Return the keys that could be series in a table with too few periods to show them recur."""
+
+    def count_regular_ids(names: Sequence[str]) -> int:
+        grouping = group_by_keys(tick=period, id=combine_columns(names))
+        table = context.get_aggregates(AggregateRequest(grouping=grouping)).table
+        return table["id"].n_unique() * _has_regular_cells(table.rename({ROW_COUNT.key: "rows"}))
+
+    keys: list[tuple[str, ...]] = [(name,) for name in context.series_candidates]
+    counts = dict(zip(keys, context.map_tasks(count_regular_ids, keys), strict=True))
+    small = tuple(key[0] for key in keys if 0 < counts[key] < MIN_SERIES_COUNT)[:_MAX_KEY_COUNT]
+    if len(small) > 1 and max(counts.values()) < MIN_SERIES_COUNT:
+        counts[small] = count_regular_ids(small)
+    large = (key for key in counts if counts[key] >= MIN_SERIES_COUNT)
+    return sorted(large, key=lambda key: counts[key])[:_MAX_KEY_COUNT]
 
 
 def count_ids(context: AnalysisContext, names: Sequence[str]) -> int:

@@ -8,6 +8,7 @@ import polars as pl
 from polars_regmetrics._analysis.base.context import AnalysisContext
 from polars_regmetrics._analysis.base.estimation.autocorrelation import (
     MAX_LAG,
+    MAX_SLOT_COUNT,
     SLOT,
     ShortGroups,
     build_borrowing_estimate,
@@ -33,7 +34,6 @@ from polars_regmetrics._engine.state.merge import join_new_columns
 _MAX_SHORT_SHARE = 0.5
 _MIN_ISOLATED_ROWS = 20
 _MIN_PARENT_SLOTS = 24
-_MAX_SLOT_COUNT = 2000
 
 
 def _summarize_spans(blocks: pl.DataFrame, key: str, block_count: int) -> pl.DataFrame:
@@ -51,7 +51,7 @@ def _is_mostly_short(spans: pl.DataFrame) -> bool:
 
 
 def _find_short_groups(sampled: SampledState, estimate: Estimate, block_count: int) -> Array:
-    blocks = sampled.get_unit_table(BLOCK).select(
+    blocks = sampled.get_unit_table(sampled.dependence.blocks).select(
         GROUP_INDEX, BLOCK, rows=estimate.row_count.column
     )
     spans = _summarize_spans(blocks, GROUP_INDEX, block_count)
@@ -128,7 +128,7 @@ def request_short_groups(
     parent_keys = _choose_parent_keys(state, grouping, block_count, judged_state.table)
     parent_steps = typical_steps if parent_keys.key_names == grouping.key_names else len(time.steps)
     slot_length = int(min(typical_steps / (MAX_LAG - 1), parent_steps / _MIN_PARENT_SLOTS))
-    slot_length = max(slot_length, 1 + len(time.steps) // _MAX_SLOT_COUNT)
+    slot_length = max(slot_length, 1 + len(time.steps) // MAX_SLOT_COUNT)
     slots = build_time_key(SLOT, time, np.arange(0, len(time.steps), slot_length))
     specs = [spec for e in estimates for spec in build_estimate(e.metrics, 2).specs]
     parent_state = context.get_aggregates(AggregateRequest(tuple(specs), parent_keys, (slots,)))

@@ -16,6 +16,8 @@ from polars_regmetrics._engine.state.aggregate_state import AggregateState
 
 # With this many events expected, a group has none by chance in under 1% of samples.
 _MIN_EXPECTED_EVENTS = 5
+MIN_POSITIVE_SHARE = 0.99
+"""Of a count's absolute total. A linear model predicts a few negative counts."""
 
 
 def plan_zero_counts(context: AnalysisContext) -> tuple[Sum, ...]:
@@ -65,7 +67,7 @@ def find_eventless_groups(
     found = {}
     for estimate, pairs in totals.items():
         is_rare = [
-            (sums[signed.key] >= 0.99 * sums[absolute.key])
+            (sums[signed.key] >= MIN_POSITIVE_SHARE * sums[absolute.key])
             & (sums[absolute.key] < _MIN_EXPECTED_EVENTS * event_size)
             for signed, absolute in pairs
         ]

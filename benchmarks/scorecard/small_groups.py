@@ -7,9 +7,8 @@ import polars as pl
 
 import polars_regmetrics as prm
 from benchmarks.datasets import sample_ar1
-from benchmarks.reporting import build_parser, emit_table
+from benchmarks.scorecard.intervals import compute_coverage
 
-RUN_COUNT = 100
 DAY_COUNT = 182
 SPARSE_GROUP_SIZE = 30
 EVENT_RATE = 0.05
@@ -25,17 +24,9 @@ PERIOD_SCENARIOS = {
 }
 
 
-def _compute_coverage(table, population_values):
-    """Return the share of rows whose interval holds each metric's value. Null is a miss."""
-    return {
-        name: ((table[f"{name}_lo"] <= value) & (table[f"{name}_hi"] >= value)).sum() / table.height
-        for name, value in population_values.items()
-    }
-
-
-def measure_period_coverage(every, rows_per_day, effect_std, autocorrelation, *, run_count):
+def measure_period_coverage(every, rows_per_day, effect_std, autocorrelation, run_count, seed=0):
     """Return each metric's coverage over all periods of `run_count` audits of 26 weeks."""
-    rng, tables = np.random.default_rng(0), []
+    rng, tables = np.random.default_rng(seed), []
     day_indices = np.repeat(np.arange(DAY_COUNT), rows_per_day)
     days = pl.select(dt.date(2024, 1, 1) + pl.duration(days=pl.Series(day_indices))).to_series()
     for _ in range(run_count):
@@ -43,40 +34,31 @@ def measure_period_coverage(every, rows_per_day, effect_std, autocorrelation, *,
         frame = pl.DataFrame({"day": days, "err": rng.normal(effects[day_indices])})
         tables.append(prm.audit(frame, error="err").over_time(every, metrics=METRICS))
     std = np.hypot(1, effect_std)
-    return _compute_coverage(
+    return compute_coverage(
         pl.concat(tables), {"mae": std * np.sqrt(2 / np.pi), "rmse": std, "bias": 0.0}
     )
 
 
-def measure_sparse_coverage(group_count):
+def measure_sparse_coverage(group_count, seed=0):
     """Return each metric's coverage for Poisson counts that are predicted by their true rate.
 
     A group without an event may have a null interval. Any other null is a miss.
     """
-    rng, row_count = np.random.default_rng(0), group_count * SPARSE_GROUP_SIZE
+    rng, row_count = np.random.default_rng(seed), group_count * SPARSE_GROUP_SIZE
     groups = np.arange(row_count) // SPARSE_GROUP_SIZE
     frame = pl.DataFrame({"g": groups, "y": rng.poisson(EVENT_RATE, row_count), "p": EVENT_RATE})
     table = prm.audit(frame, actual="y", predicted="p").evaluate("g", metrics=METRICS, ci=0.95)
     has_event = pl.Series(np.bincount(groups, frame["y"]) > 0)
     mae = 2 * EVENT_RATE * np.exp(-EVENT_RATE)
     return {
-        name: _compute_coverage(
+        name: compute_coverage(
             table.filter(has_event | table[f"{name}_lo"].is_not_null()), {name: value}
         )[name]
         for name, value in {"mae": mae, "rmse": EVENT_RATE**0.5, "bias": 0.0}.items()
     }
 
 
-def main():
-    arguments = build_parser(__doc__).parse_args()
-    run_count = round(RUN_COUNT * arguments.size_factor)
-    rows = [
-        {"groups": name} | measure_period_coverage(*scenario, run_count=run_count)
-        for name, scenario in PERIOD_SCENARIOS.items()
-    ]
-    rows.append({"groups": "30 rows, 5% events"} | measure_sparse_coverage(40 * run_count))
-    emit_table("small groups", pl.DataFrame(rows), write=arguments.write, digits=3)
-
-
-if __name__ == "__main__":
-    main()
+COVERAGE = {
+    name: lambda count, seed, s=scenario: measure_period_coverage(*s, count // 4, seed)
+    for name, scenario in PERIOD_SCENARIOS.items()
+} | {"groups of 30 rows, 5% events": lambda count, seed: measure_sparse_coverage(10 * count, seed)}

@@ -1,10 +1,8 @@
-"""The coverage of nominal 95% intervals, and the false positive rate and power of `compare`.
-
-Each run is one group of one audit, so thousands of runs take seconds.
-"""
+"""Intervals and paired verdicts on independent rows, on clusters and on days."""
 
 import datetime as dt
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -12,7 +10,13 @@ from scipy import stats
 
 import polars_regmetrics as prm
 from benchmarks.datasets import sample_ar1
-from benchmarks.reporting import build_parser, emit_table
+from benchmarks.scorecard.cases import (
+    Case,
+    has_verdict,
+    is_significant_clustered,
+    is_significant_diebold_mariano,
+    is_significant_mean,
+)
 
 METRICS = ["mae", "rmse", "bias", "wape", "r2", "pinball:0.9", "median_ae"]
 ERROR_DISTRIBUTIONS = {
@@ -20,7 +24,6 @@ ERROR_DISTRIBUTIONS = {
     "Laplace": lambda rng, size: rng.laplace(size=size),
     "lognormal": lambda rng, size: rng.lognormal(0, 0.75, size) - np.exp(0.75**2 / 2),
 }
-RUN_COUNT = 2000
 CLUSTER_COUNT = 20
 DAY_COUNT = 120
 UNIT_EFFECT_STD = 0.5  # Of the error component that a cluster's or a day's rows share.
@@ -116,48 +119,68 @@ def compute_population_values(scenario):
     }
 
 
+def compute_coverage(table, population_values):
+    """Return the share of rows whose interval holds each metric's value. Null is a miss."""
+    return {
+        name: ((table[f"{name}_lo"] <= value) & (table[f"{name}_hi"] >= value)).sum() / table.height
+        for name, value in population_values.items()
+    }
+
+
 def measure_coverage(scenario, run_count, seed=1):
-    """Return each metric's coverage and the "false verdicts" rate. A null interval is a miss."""
+    """Return each metric's coverage."""
     _, audit = simulate_audit(scenario, run_count, seed)
     table = audit.evaluate("run", metrics=METRICS, ci=0.95).filter(predicted="a")
-    coverage = {
-        name: ((table[f"{name}_lo"] <= value) & (value <= table[f"{name}_hi"])).sum() / run_count
-        for name, value in compute_population_values(scenario).items()
-    }
-    # A single run would give a table of one row, whose q-value equals its p-value.
-    false_positive_rate = max(
-        (audit.compare("a", by="run", metric=metric)["p_value"] <= 0.05).sum() / run_count
-        for metric in ("mae", "rmse", "bias")
+    return compute_coverage(table, compute_population_values(scenario))
+
+
+def measure_dominant_coverage(cluster_count, sigma, run_count, seed):
+    """Return the coverage where each cluster's 20 errors have a lognormal scale."""
+    rng, clusters = np.random.default_rng(seed), np.arange(run_count * cluster_count).repeat(20)
+    errors = rng.normal(0, rng.lognormal(0, sigma, run_count * cluster_count)[clusters])
+    frame = pl.DataFrame({"run": clusters // cluster_count, "cluster": clusters, "e": errors})
+    table = prm.audit(frame, error="e", cluster="cluster").evaluate("run", ci=0.95)
+    mae = np.exp(sigma**2 / 2) * np.sqrt(2 / np.pi)
+    return compute_coverage(table, {"mae": mae, "rmse": np.exp(sigma**2), "bias": 0.0})
+
+
+def compare_models(scenario, metric, seed, factor):
+    """Return whether `compare` and the standard test separate both models."""
+    frame, audit = simulate_audit(scenario, 1, seed, factor)
+    errors = [(frame["y"] - frame[model]).to_numpy() for model in "ab"]
+    differences = np.subtract(*np.abs(errors) ** (2 if metric == "rmse" else 1))
+    differences *= frame["w"].to_numpy() if scenario.is_weighted else 1
+    units = frame["unit"].to_numpy()
+    match scenario.dependence:
+        case "independent":
+            is_significant = is_significant_mean(differences)
+        case "cluster":
+            is_significant = is_significant_clustered(differences, units)
+        case _:
+            is_significant = is_significant_diebold_mariano(np.bincount(units, differences))
+    return has_verdict(audit.compare("a", metric=metric)), is_significant
+
+
+_STANDARD_TESTS = {"independent": "paired t", "cluster": "clustered OLS", "time": "Diebold-Mariano"}
+CASES = [
+    Case(
+        str(scenario),
+        f"compare, {metric}",
+        partial(compare_models, scenario, metric),
+        1.1 if scenario.row_count > 100 else 1.3,
+        _STANDARD_TESTS[scenario.dependence],
     )
-    return coverage | {"false verdicts": false_positive_rate}
-
-
-def measure_power(scenario, run_count, seed=2):
-    """Return the rates at which `compare` and SciPy's paired t-test detect a difference in MAE."""
-    error_ratio = 1 + 3 / scenario.row_count**0.5
-    frame, audit = simulate_audit(scenario, run_count, seed, error_ratio)
-    weight = frame["w"] if scenario.is_weighted else 1
-    losses = [
-        ((frame["y"] - frame[model]).abs() * weight).to_numpy().reshape(run_count, -1)
-        for model in ("a", "b")
+    for scenario, metric in [
+        *((SCENARIOS[index], "mae") for index in (0, 7, 9, 12, 13)),
+        *((SCENARIOS[index], "rmse") for index in (8, 12, 13)),
     ]
-    return {
-        "power": (audit.compare("a", by="run", metric="mae")["p_value"] <= 0.05).mean(),
-        "paired t": float((stats.ttest_rel(*losses, axis=1).pvalue <= 0.05).mean()),
-    }
-
-
-def main():
-    arguments = build_parser(__doc__).parse_args()
-    run_count = round(RUN_COUNT * arguments.size_factor)
-    rows = [
-        {"scenario": str(scenario)}
-        | measure_coverage(scenario, run_count)
-        | (measure_power(scenario, run_count) if scenario.dependence == "independent" else {})
-        for scenario in SCENARIOS
-    ]
-    emit_table("coverage", pl.DataFrame(rows), write=arguments.write, digits=3)
-
-
-if __name__ == "__main__":
-    main()
+]
+COVERAGE = {
+    str(scenario): lambda count, seed, s=scenario: measure_coverage(s, 5 * count, seed)
+    for scenario in SCENARIOS
+} | {
+    f"{size} clusters of lognormal scale, sigma {sigma}": lambda count, seed, n=size, s=sigma: (
+        measure_dominant_coverage(n, s, 5 * count, seed)
+    )
+    for size, sigma in [(12, 1), (30, 1), (30, 1.5), (100, 1.5)]
+}

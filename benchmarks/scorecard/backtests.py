@@ -1,15 +1,18 @@
 """How often `compare` and `rank_models` separate the models of a simulated backtest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 import polars_regmetrics as prm
 from benchmarks.datasets import sample_ar1
-from benchmarks.reporting import build_parser, emit_table
+from benchmarks.scorecard.cases import (
+    ALPHA,
+    Case,
+)
 
-RUN_COUNT = 400
 _HISTORY_LENGTH = 30
 
 
@@ -28,14 +31,13 @@ class Scenario:
 
 
 SCENARIOS = {
-    "equal, 30 cutoffs": Scenario(),
-    "equal, 30 cutoffs, 20 series": Scenario(series_count=20),
-    "equal, 30 cutoffs, strong shocks": Scenario(shock_effect=0.2),
-    "equal, 30 cutoffs, cutoff effects": Scenario(cutoff_effect=0.2),
-    "equal, 100 cutoffs, strong shocks": Scenario(50, cutoff_count=100, shock_effect=0.2),
-    "equal, 12 cutoffs": Scenario(cutoff_count=12),
-    "equal, 12 cutoffs, strong shocks": Scenario(cutoff_count=12, shock_effect=0.2),
-    "10% gain, 30 cutoffs": Scenario(gain=0.1),
+    "30 cutoffs": Scenario(),
+    "30 cutoffs, 20 series": Scenario(series_count=20),
+    "30 cutoffs, strong shocks": Scenario(shock_effect=0.2),
+    "30 cutoffs, cutoff effects": Scenario(cutoff_effect=0.2),
+    "100 cutoffs, strong shocks": Scenario(50, cutoff_count=100, shock_effect=0.2),
+    "12 cutoffs": Scenario(cutoff_count=12),
+    "12 cutoffs, strong shocks": Scenario(cutoff_count=12, shock_effect=0.2),
 }
 
 
@@ -69,29 +71,31 @@ def simulate_audit(scenario, seed):
     )
 
 
-def measure_rates(scenario, run_count):
-    """Return how often "b" gets a verdict against "a", and how often it is in the best set."""
-    rows = []
-    for seed in range(run_count):
-        audit = simulate_audit(scenario, seed)
-        pairs = {name: audit.compare("a", metric=name.lower()) for name in ("MAE", "MASE")}
-        # The adjustment for two challengers would flatter the rate of one.
-        row = {f"verdict, {name}": table["p_value"][0] <= 0.05 for name, table in pairs.items()}
-        rows.append(
-            row | {"in best set": audit.rank_models().filter(predicted="b")["in_best_set"][0]}
+def compare_models(scenario, seed, factor):
+    """Return whether "b", whose errors are `factor` times smaller, differs from "a" in MASE."""
+    audit = simulate_audit(replace(scenario, gain=1 - 1 / factor), seed)
+    # The adjustment for two challengers would flatter the rate of one.
+    return audit.compare("a", metric="mase")["p_value"][0] <= ALPHA
+
+
+def exclude_model(scenario, seed, factor):
+    """Return whether "a" is outside the best set."""
+    table = simulate_audit(replace(scenario, gain=1 - 1 / factor), seed).rank_models()
+    return not table.filter(predicted="a")["in_best_set"][0]
+
+
+CASES = [
+    *(
+        Case(
+            f"backtest, {name}", "compare", partial(compare_models, scenario), 1.15, run_share=0.25
         )
-    return pl.DataFrame(rows).mean().row(0, named=True)
-
-
-def main():
-    arguments = build_parser(__doc__).parse_args()
-    run_count = round(RUN_COUNT * arguments.size_factor)
-    rows = [
-        {f"of {run_count} runs": name} | measure_rates(s, run_count)
-        for name, s in SCENARIOS.items()
-    ]
-    emit_table("backtest verdicts", pl.DataFrame(rows), write=arguments.write, digits=3)
-
-
-if __name__ == "__main__":
-    main()
+        for name, scenario in SCENARIOS.items()
+    ),
+    Case(
+        "backtest, 30 cutoffs",
+        "rank_models",
+        partial(exclude_model, Scenario()),
+        1.15,
+        run_share=0.25,
+    ),
+]
