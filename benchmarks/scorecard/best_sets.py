@@ -18,7 +18,7 @@ SCENARIOS = {
 
 
 def exclude_model(scales, seed, factor):
-    """Return whether `rank_models` and arch exclude the first model, with its errors by `factor`."""
+    """Return whether `rank_models` and arch exclude a model with `factor` times the errors."""
     rng = np.random.default_rng(seed)
     shared, *own = sample_ar1(rng, (1 + len(scales), _TIME_COUNT), 0.5)
     errors = (shared + 0.7 * np.array(own)).T * [factor * scales[0], *scales[1:]]

@@ -1,5 +1,8 @@
 """Every row of the scorecard, and how one is measured."""
 
+import sys
+import time
+
 import numpy as np
 
 from benchmarks.scorecard import (
@@ -35,7 +38,7 @@ COVERAGE = intervals.COVERAGE | small_groups.COVERAGE | panels.COVERAGE | explan
 
 def measure_case(index, run_count, first_seed):
     """Return the row of the case at `index`. Power has half the runs, and tenfold an eighth."""
-    case = CASES[index]
+    case, start = CASES[index], time.perf_counter()
 
     def measure_rates(factor, share):
         seeds = range(first_seed, first_seed + max(round(run_count * share * case.run_share), 1))
@@ -44,7 +47,7 @@ def measure_case(index, run_count, first_seed):
 
     false_rate, standard_false_rate = measure_rates(1, 1)
     power, standard_power = measure_rates(case.effect, 1 / 2) if case.effect else (None, None)
-    return {
+    row = {
         "scenario": case.scenario,
         "method": case.method,
         "false": false_rate,
@@ -55,6 +58,8 @@ def measure_case(index, run_count, first_seed):
         "its false": standard_false_rate,
         "its power": standard_power,
     }
+    print(f"{time.perf_counter() - start:.0f} s", *row.values(), sep=" | ", file=sys.stderr)
+    return row
 
 
 def measure_coverage(name, run_count, first_seed):

@@ -17,11 +17,11 @@ FEATURE_COUNT = 10
 def cross_validate(seed, factor=1.0, repeat_count=4):
     """Return out-of-fold predictions of two least-squares fits, each on its own features.
 
-    Both sets of features are equally useful, but for those of "b" counting `factor` times less.
+    Both sets of features are equally useful. The errors of "b" are then multiplied by `factor`.
     """
     rng = np.random.default_rng(seed)
     features = rng.normal(size=(2, ROW_COUNT, FEATURE_COUNT))
-    actual = (0.3 * features.sum(axis=2)).T @ [1, 1 / factor] + rng.normal(size=ROW_COUNT)
+    actual = 0.3 * features.sum(axis=(0, 2)) + rng.normal(size=ROW_COUNT)
     frames = []
     for repeat in range(repeat_count):
         for fold, rows in enumerate(np.split(rng.permutation(ROW_COUNT), FOLD_COUNT)):
@@ -31,7 +31,7 @@ def cross_validate(seed, factor=1.0, repeat_count=4):
             }
             keys = {"repeat": repeat, "fold": fold, "row_id": rows}
             frames.append(pl.DataFrame(keys | {"y": actual[rows]} | predictions))
-    return pl.concat(frames)
+    return pl.concat(frames).with_columns(b=pl.col("y") - factor * (pl.col("y") - pl.col("b")))
 
 
 def compute_corrected_p_value(frame):
@@ -50,7 +50,11 @@ def compare_models(repeat_count, fold, seed, factor):
 
 CASES = [
     Case(
-        f"5 folds, {count} repeats", method, partial(compare_models, count, fold), 2, "corrected t"
+        f"5 folds, {count} repeats",
+        method,
+        partial(compare_models, count, fold),
+        1.2,
+        "corrected t",
     )
     for count, method, fold in [
         (1, "compare, fold=", "fold"),

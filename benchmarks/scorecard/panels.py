@@ -1,6 +1,7 @@
 """Verdicts on days, and on panels whose series key is detected because no role names it."""
 
 import datetime as dt
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -87,8 +88,8 @@ def compare_models(panel, seed, factor):
 
 _DAY_INDEX = pl.col("day").rank("dense") - 1
 SPLITS = {
-    "second half": _DAY_INDEX > _DAY_INDEX.max() / 2 - 0.1,
-    "last 7 days": _DAY_INDEX > _DAY_INDEX.max() - 7,
+    "second half": _DAY_INDEX.max() / 2 - 0.1 < _DAY_INDEX,
+    "last 7 days": _DAY_INDEX.max() - 7 < _DAY_INDEX,
     "random rows": pl.int_range(pl.len()).shuffle(0) % 2 == 0,
 }
 
@@ -230,7 +231,7 @@ CASES = [
 ]
 for name, panel in DAYS.items():
     # About three standard errors.
-    effect = round(np.exp(1.4 * (1 + 1.3 * panel.autocorrelation) / panel.day_count**0.5), 2)
+    effect = round(math.exp(1.4 * (1 + 1.3 * panel.autocorrelation) / panel.day_count**0.5), 2)
     CASES += [
         Case(
             name,

@@ -32,7 +32,7 @@ def read_covid():
         "model",
         "horizon",
         series=pl.col("location") + pl.col("target_type"),
-        date="target_end_date",
+        date=pl.col("forecast_date").dt.round("1w") + pl.duration(weeks="horizon"),
         error=pl.col("observed") - pl.col("q0.5"),
     ).pivot("model", values="error")
     errors = {"a": "EuroCOVIDhub-ensemble", "b": "EuroCOVIDhub-baseline"}

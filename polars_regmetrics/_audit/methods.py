@@ -204,8 +204,9 @@ class Audit:
 
         Returns:
             The keys, `predicted`, `baseline`, `n`, `n_unpredicted`, `value`, `baseline_value`,
-            `diff` with its interval, `p_value`, `q_value`, `verdict`, `ratio` and `metric`. The
-            verdict is "better", "worse", "unclear", or "incomplete" if the winner skipped rows.
+            `diff` with its interval, `p_value`, `q_value`, `verdict`, `ratio`, `metric` and, for a
+            positive loss, `ratio_lo` and `ratio_hi`. The verdict is "better", "worse", "unclear",
+            or "incomplete" if the winner skipped rows.
 
         Raises:
             InputError: `baseline` is unknown or the only model, or `metric` is an extreme.
@@ -334,7 +335,7 @@ class Audit:
             The keys, `predicted`, `metric`, `kind`, `start`, `end`, `n`, `value`,
             `reference_value` and `q_value`, with a row for each change. A "step" is compared with
             the level before it, a "spike" with the times around it, and the last quarter of a
-            "trend" with its first.
+            "trend" with its first. A "mix" is any of these that is due to series coming or going.
 
         Raises:
             InputError: The data has no time column or several, or `metric` is an extreme.
@@ -369,7 +370,7 @@ class Audit:
 
         Returns:
             The keys, `predicted`, `split`, `n`, `value`, `reference_value`, `diff` with its
-            interval, `ratio`, `verdict`, `q_value` and `metric`.
+            interval, `ratio`, `verdict`, `q_value`, `metric`, `ratio_lo` and `ratio_hi`.
 
         Raises:
             InputError: No row has the value `reference`, or `metric` is an extreme.
@@ -439,7 +440,8 @@ class Audit:
         Args:
             columns: As in `segments`.
             depth: The largest number of columns to combine.
-            metric: As in `compare`.
+            metric: As in `compare`. By default, sparse counts are also searched by
+                actual_to_expected.
             baseline: A model to compare with on the same rows, instead of the other rows.
             k: The largest number of segments per model.
             min_rows: Smaller segments are not tested.
@@ -449,7 +451,8 @@ class Audit:
 
         Returns:
             `predicted`, `rank`, `segment`, `where`, `columns`, `n`, `value`, `reference_value`,
-            `diff` with its interval, `impact`, `q_value` and `metric`. It is empty if none passes.
+            `diff` with its interval, `impact`, `q_value`, `metric`, `ratio_lo` and `ratio_hi`. It
+            is empty if none passes.
 
         Raises:
             InputError: The search is too large, or `metric` is an extreme or not finite.
@@ -548,8 +551,8 @@ class Audit:
 
         Returns:
             `predicted`, `split`, the keys, `metric`, `share`, `reference_share`, `value`,
-            `reference_value`, `mix_effect`, `rate_effect` with its interval, and `q_value`. The
-            effects of one model and split add up to its overall change.
+            `reference_value`, `mix_effect`, `rate_effect` with its interval, `q_value`, `ratio_lo`
+            and `ratio_hi`. The effects of one model and split add up to its overall change.
 
         Raises:
             InputError: No row has the value `reference`, or `metric` is not built from means.

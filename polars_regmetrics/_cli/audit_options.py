@@ -168,6 +168,7 @@ def _create_audit(options: dict[str, Any], stack: ExitStack) -> Audit:
         predicted=predicted or None,
         error=errors or None,
         client=None if scheduler is None else stack.enter_context(_open_dask_client(scheduler)),
+        cluster=options.pop("cluster"),
         fold=list(options.pop("fold")) or None,
         series=list(options.pop("series")) or None,
         history=list(options.pop("history")) or None,

@@ -310,7 +310,10 @@ class Metric:
     def is_positive_loss(self) -> bool:
         """Whether 0 is perfect and higher is worse, so that a ratio compares two values."""
         definition = self.definition
-        return definition.best == "low" and definition.bounds[0] == 0 and not self.is_rate
+        # A user's loss rarely declares its bounds. A value that is not positive gets no ratio.
+        is_undeclared = not definition.is_builtin and definition.bounds[0] == -math.inf
+        is_positive = definition.bounds[0] == 0 or is_undeclared
+        return definition.best == "low" and is_positive and not self.is_rate
 
     def get_flags(self, *, is_weighted: bool) -> EvaluationFlags:
         """Return the masks and guards that the definition needs."""

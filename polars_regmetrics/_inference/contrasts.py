@@ -41,7 +41,7 @@ def _compute_fieller_interval(
     root = np.sqrt(linear**2 - (1 - second) * constant)
     low = np.where(constant <= 0, 0.0, constant / (linear + root))
     high = np.where(second < 1, (linear + root) / (1 - second), np.inf)
-    is_known = np.isfinite(covariance)
+    is_known = np.isfinite(covariance) & (a >= 0) & (b > 0)
     return np.where(is_known, low, np.nan), np.where(is_known, high, np.nan)
 
 
@@ -62,7 +62,7 @@ def build_test_columns(
     if noise.log_ratio:
         log_ratio = np.log(value / reference)
         log_width = _compute_half_width(noise.log_ratio, level)
-        is_tested = np.isfinite(log_ratio + log_width + half_width)
+        is_tested = np.isfinite(log_ratio + log_width + half_width) & (reference > 0)
         ratio_p_values = compute_contrast_p_values([log_ratio], [noise.log_ratio])
         p_values = np.where(is_tested, ratio_p_values, p_values)
         low, high = np.where(is_tested, np.exp([log_ratio - log_width, log_ratio + log_width]), low)

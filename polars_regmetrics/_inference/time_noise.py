@@ -17,6 +17,8 @@ MIN_UNIT_COUNT = 3
 
 # Nearer to 1, the noise would absorb a lasting change. Lazarus and others (2018) design for 0.7.
 MAX_CORRELATION = 0.8
+# Fewer blocks cannot show their correlation, and allowing for all of it would halve the power.
+_FULL_LENGTH = 30
 _GRID_SIZE = 8
 
 
@@ -29,11 +31,15 @@ class CorrelationGrid(NamedTuple):
     """The log prior, less half the log determinant of the covariance without its mean."""
 
 
+def get_max_correlation(length: Array | int) -> Array:
+    """Return the largest correlation that a series of `length` blocks is given."""
+    return np.asarray(MAX_CORRELATION * np.minimum(length / _FULL_LENGTH, 1))
+
+
 @cache
 def get_correlation_grid(length: int) -> CorrelationGrid:
-    """Return the correlations under which `length` blocks are worth `MIN_UNIT_COUNT` units."""
-    largest = np.clip((length - MIN_UNIT_COUNT) / (length + MIN_UNIT_COUNT), 0, MAX_CORRELATION)
-    rho = np.linspace(0, largest, _GRID_SIZE + 1)[:, None]
+    """Return the correlations of a series of `length` blocks."""
+    rho = np.linspace(0, get_max_correlation(length), _GRID_SIZE + 1)[:, None]
     spectra = 1 / (1 - 2 * rho * np.cos(np.pi * np.arange(length) / length) + rho**2)
     priors = np.r_[_GRID_SIZE, np.ones(_GRID_SIZE)]
     return CorrelationGrid(spectra, np.log(priors) - np.log(spectra[:, 1:]).sum(axis=1) / 2)

@@ -15,6 +15,9 @@ MIN_RELATIVE_ERROR = 1e-10  # A smaller standard error is the rounding error of 
 # A cluster's variance grows with its rows to a power between 1 and 2. With 1, intervals on 20
 # unequal clusters with strong effects cover only 0.89.
 _LEVERAGE_EXPONENT = 1.25
+DOMINANCE_FACTOR = 2
+"""A few units dominate if their effective number by loss is this many times below that by rows.
+Even exponential losses, one for each unit, reach it."""
 # The weight of a pooled variance against a side's own, as in Smyth's (2004) moderated t-test.
 PRIOR_DEGREES = 4
 
@@ -72,7 +75,9 @@ def estimate_jackknife(replicates: Replicates, *, is_ordered: bool) -> SamplingD
     variance, size = square_sum * (counts - 1) / counts, replicates.count_effective_units(weights)
     degrees = replicates.count_effective_units(weights**_LEVERAGE_EXPONENT) - 1
     if replicates.losses is not None:
-        degrees = np.fmin(degrees, replicates.count_effective_units(replicates.losses))
+        degrees = np.fmin(
+            degrees, DOMINANCE_FACTOR * replicates.count_effective_units(replicates.losses)
+        )
     for groups, elements in replicates.iterate_series(MIN_UNIT_COUNT) if is_ordered else ():
         coefficients = np.full(length := elements.shape[1], 1 - 1 / length)
         variance[groups], limits = estimate_contrast_variance(influence[elements], coefficients)
@@ -115,7 +120,8 @@ def estimate_step(
     residuals = np.where(deviations[sides] == 0, 0.0, residuals / deviations[sides])
     coefficients = deviations * levels / counts * [[-1], [1]]
     parts = coefficients**2 * counts
-    welch_degrees = parts.sum(axis=0) ** 2 / (parts**2 / degrees).sum(axis=0)
+    uncertainty = (counts - 1 + PRIOR_DEGREES**2 / (counts.sum(axis=0) - 2)) / degrees**2
+    welch_degrees = parts.sum(axis=0) ** 2 / (parts**2 * uncertainty).sum(axis=0)
     variance, limits = np.full((2, len(blocks.scales)), np.nan)
     for groups, elements in blocks.iterate_series(MIN_UNIT_COUNT + 1):
         variance[groups], limits[groups] = estimate_contrast_variance(

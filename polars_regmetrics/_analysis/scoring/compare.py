@@ -1,5 +1,6 @@
 """Paired comparison of models against a baseline."""
 
+import logging
 from collections.abc import Collection
 from functools import partial
 from typing import NamedTuple
@@ -167,6 +168,14 @@ def compare_models(
             & ((baseline, name) not in skipping_pairs),
         )
         tables.append(table.select(*keys.grouping.key_names, "^[a-z_]+$"))
+        own_rows, other_rows = (sampled.state.arrays[x.used.key].any() for x in (own, other))
+        if own_rows and other_rows and not table["n"].sum():
+            logging.getLogger("polars_regmetrics").warning(
+                '"%s" and "%s" predicted no row in common, so compare cannot pair them. For an A/B '
+                "test, put both in one column, and pass a column of their names to split_gap.",
+                name,
+                baseline,
+            )
     value, baseline_value = pl.col("value"), pl.col("baseline_value")
     loss_difference = metric.to_loss(value) - metric.to_loss(baseline_value)
     table = testing.add_q_values(merge_model_tables(tables)).with_columns(

@@ -104,7 +104,8 @@ def pivot_forecasts(
         )
     if forecasts[MODEL].n_unique() > 1 and forecasts[_KEY, MODEL].unique()[_KEY].is_unique().all():
         logging.getLogger("polars_regmetrics").warning(
-            "No two models have a forecast for the same %s, so they cannot be compared.",
+            "No two models have a forecast for the same %s, so they cannot be compared. For an "
+            "A/B test, omit model= and pass its column to split_gap.",
             format_names(keys),
         )
     shared, predicted = list_value_names(roles)

@@ -13,7 +13,7 @@ from tests.report.page_text import get_summary_text
 def list_default_metrics(audit, baseline):
     return {
         audit.compare(baseline)["metric"][0],
-        *audit.worst_segments("g")["metric"],
+        *audit.worst_segments("g")["metric"].replace("actual_to_expected", "rmse"),
         *audit.report("g").tables["metrics"].columns[4:5],
     }
 

@@ -120,10 +120,10 @@ def test_few_series_are_treated_as_fixed():
 
 def test_panel_gives_few_false_verdicts_and_keeps_power():
     panel = panels.PANELS["staggered starts, 5% of rows absent"]
-    assert panels.measure_verdict_rate(panel, 30) <= 0.1
-    assert panels.measure_verdict_rate(panel, 5, error_ratio=1.4) == 1
+    assert sum(panels.compare_models(panel, seed, 1)[0] for seed in range(30)) <= 3
+    assert all(panels.compare_models(panel, seed, 1.4)[0] for seed in range(5))
 
 
 @pytest.mark.parametrize("name", ["with day effects", "integer ids"])
 def test_one_bad_store_is_found(name):
-    assert panels.measure_store_recovery(panels.PANELS[name], 4) == 1
+    assert all(panels.find_store(panels.PANELS[name], seed, 2) for seed in range(4))

@@ -59,8 +59,11 @@ def test_equal_size_clusters_match_cluster_robust_standard_error():
     fit = sm.OLS(a - 9, np.ones(120)).fit(
         cov_type="cluster", cov_kwds={"groups": units}, use_t=True
     )
-    result = audit.compare("b").select("diff_lo", "diff_hi", "p_value").row(0)
-    assert list(result) == match_approx([*fit.conf_int()[0], fit.pvalues[0]], 1e-7)
+    for metric, count in (("mae", 2), ("bias", 3)):
+        result = audit.compare("b", metric=metric)["diff_lo", "diff_hi", "p_value"].row(0)
+        assert list(result[:count]) == match_approx(
+            [*fit.conf_int()[0], fit.pvalues[0]][:count], 1e-7
+        )
 
 
 @pytest.mark.parametrize("metric", ["mae", "rmse", "bias", "median_ae", "error_std"])
@@ -98,16 +101,16 @@ def test_interval_with_cluster_and_time_contains_both_intervals():
 
 def test_two_way_interval_matches_two_way_cluster_robust_variance():
     rng, (clusters, steps) = np.random.default_rng(1), np.indices((12, 30)).reshape(2, -1)
-    # Alternating block effects have a negative covariance, which the variance ignores.
-    block_effects = (-1.0) ** np.arange(10) * rng.uniform(0.8, 1.2, 10)
-    a = 20 + rng.normal(size=12)[clusters] + block_effects[steps // 3] + rng.normal(size=360)
+    # Alternating effects have a negative correlation, which the variance takes as none.
+    block_effects = (-1.0) ** np.arange(30) * rng.uniform(0.8, 1.2, 30)
+    a = 20 + rng.normal(size=12)[clusters] + block_effects[steps] + rng.normal(size=360)
     frame = pl.DataFrame({"a": a, "b": 9.0, "c": clusters, "t": steps})
     row = prm.audit(frame, error=["a", "b"], cluster="c", time="t").compare("b").row(0, named=True)
     fit = sm.OLS(a, np.ones(360)).fit(
-        cov_type="cluster", cov_kwds={"groups": np.c_[clusters, steps // 3]}
+        cov_type="cluster", cov_kwds={"groups": np.c_[clusters, steps]}
     )
     critical_value = (row["diff_hi"] - row["diff"]) / fit.bse[0]
-    assert stats.t.ppf(0.975, 11 + 9) <= critical_value <= stats.t.ppf(0.975, 9)
+    assert stats.t.ppf(0.975, 11 + 29) <= critical_value <= stats.t.ppf(0.975, 11)
 
 
 def test_single_varying_date_column_is_detected_as_time():
@@ -136,6 +139,8 @@ def test_single_varying_date_column_is_detected_as_time():
 @pytest.mark.parametrize("scenario", [intervals.SCENARIOS[i] for i in (0, 5, 9, 12, 13)], ids=str)
 def test_intervals_reach_nominal_coverage_and_false_positive_rate(scenario):
     shares = intervals.measure_coverage(scenario, run_count=400)
-    assert shares.pop("false verdicts") <= 0.09
+    _, audit = intervals.simulate_audit(scenario, 400, seed=1)
+    for metric in ("mae", "rmse", "bias"):
+        assert (audit.compare("a", by="run", metric=metric)["p_value"] <= 0.05).sum() <= 36
     for name, share in shares.items():
         assert 0.89 <= share <= 0.995, name

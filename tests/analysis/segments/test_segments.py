@@ -163,7 +163,11 @@ def test_oversized_search_error_reports_candidate_count():
 def test_worst_segments_controls_false_positive_rate():
     assert (
         np.mean(
-            [discovery.measure_false_positive_rate(name, 3) for name in discovery.NULL_SCENARIOS]
+            [
+                discovery.find_in_noise(name, seed)
+                for name in discovery.NULL_SCENARIOS
+                for seed in range(3)
+            ]
         )
         <= 0.1
     )

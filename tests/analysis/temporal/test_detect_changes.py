@@ -134,16 +134,33 @@ def test_one_bad_cluster_is_not_a_change():
     assert prm.audit(frame, error="e", time="t", cluster="c").detect_changes().is_empty()
 
 
-@pytest.mark.parametrize("name", list(changes.SCENARIOS)[:2])
-def test_first_screen_names_change_with_its_date(name):
-    scenario = changes.SCENARIOS[name]
-    assert changes.measure_detection_rate(scenario, changes.list_reported_changes, 3) == 1
+@pytest.mark.parametrize(
+    ("kind", "day"), [("step", changes.STEP_DAY), ("spike", changes.OUTAGE_DAY)]
+)
+def test_first_screen_names_change_with_its_date(kind, day):
+    audit = changes.simulate_audit(changes.Scenario(), kind, seed=0, factor=10)
+    assert str(day) in get_summary_text(audit.report())
 
 
-@pytest.mark.parametrize("name", ["no change, AR(1) 0.6, 60 days", "no change, AR(1) 0.6 by month"])
-def test_autocorrelated_noise_gives_few_changes(name):
-    scenario = changes.SCENARIOS[name]
-    assert changes.measure_detection_rate(scenario, changes.list_detected_changes, 40) <= 0.1
+@pytest.mark.parametrize("options", [{"day_count": 60}, {"days_per_shock": 30}])
+def test_autocorrelated_noise_gives_few_changes(options):
+    scenario = changes.Scenario(**options)
+    assert sum(changes.find_change(scenario, "step", seed, 1) for seed in range(40)) <= 4
+
+
+@pytest.mark.parametrize("roles", [{}, {"series": "store"}, {"cluster": "store"}])
+@pytest.mark.parametrize(("factor", "kinds"), [(1, ["mix"]), (2, ["mix", "step"])])
+def test_new_series_are_a_mix_and_do_not_hide_a_step(roles, factor, kinds, tmp_path):
+    stores, days = np.indices((35, 80)).reshape(2, -1)
+    scales = np.where(stores >= 30, 8, 1) * np.where(days >= 60, factor, 1)
+    frame = pl.DataFrame(
+        {"store": stores, "t": days, "e": np.random.default_rng(0).normal(0, scales)}
+    )
+    audit = prm.audit(frame.filter((stores < 30) | (days >= 30)), error="e", time="t", **roles)
+    for each in (audit, prm.load_state(audit.save_state(tmp_path / "state.parquet"))):
+        found = each.detect_changes()
+        assert found["kind"].to_list() == kinds
+        assert abs(found["start"] - pl.Series([30, 60][: len(kinds)])).max() <= 1
 
 
 def test_invalid_argument_raises_input_error():

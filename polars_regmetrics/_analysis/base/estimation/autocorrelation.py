@@ -15,6 +15,7 @@ from polars_regmetrics._core.arrays import Array, ignore_float_errors
 from polars_regmetrics._engine.planning.specs import Sum
 from polars_regmetrics._engine.state.aggregate_state import GROUP_INDEX, AggregateState, to_arrays
 from polars_regmetrics._inference.distribution import SamplingDistribution
+from polars_regmetrics._inference.time_noise import MAX_CORRELATION, get_max_correlation
 from polars_regmetrics._inference.variance import PRIOR_DEGREES
 
 SLOT = "§slot"
@@ -23,7 +24,7 @@ MAX_SLOT_COUNT = 4000
 MAX_LAG = 8
 """One more than a week of days."""
 
-_CORRELATIONS = np.arange(0, 0.91, 0.05)
+_CORRELATIONS = np.linspace(0, MAX_CORRELATION, 17)
 _MAX_MEDIAN_MULTIPLE = 20  # About three standard deviations of a normal difference.
 _SLOTS_PER_DEGREE = 4
 
@@ -114,7 +115,8 @@ def _fit_effect_model(state: AggregateState, estimate: Estimate, formula: pl.Exp
     has_lag = np.isfinite(excess)
     excess, shapes = np.nan_to_num(excess), 1 - _CORRELATIONS[:, None] ** lags
     products, norms = (excess @ shapes.T).clip(min=0), has_lag @ (shapes**2).T
-    best = np.nan_to_num(products**2 / norms).argmax(axis=1)
+    is_allowed = get_max_correlation(slot_count)[:, None] + 1e-9 >= _CORRELATIONS
+    best = np.nan_to_num(is_allowed * products**2 / norms).argmax(axis=1)
     effect = np.take_along_axis(products / norms, best[:, None], axis=1)[:, 0]
     return _EffectModel(effect, _CORRELATIONS[best], noise, slot_count)
 
@@ -134,20 +136,20 @@ def _compute_variogram(slots: pl.DataFrame) -> pl.DataFrame:
         )
         differences[str(lag)] = pl.when(parent == parent.shift(lag)).then(difference)
     columns = pl.col(list(differences))
-    # In a short span, a step lies within most pairs of distant slots, but only one adjacent pair.
-    typical_squares = (
-        pl.min_horizontal(pl.col(name).median(), lag * pl.col("1").median()).over(parent)
-        for lag, name in enumerate(differences, start=1)
-    )
-    limits = (
-        pl.col(name).clip(upper_bound=_MAX_MEDIAN_MULTIPLE * square)
-        for name, square in zip(differences, typical_squares, strict=True)
+    limits = {n: _MAX_MEDIAN_MULTIPLE * pl.col(n).median().over(parent) for n in differences}
+    # A jump is a change of level and no noise. In a short span, most distant pairs straddle it.
+    level = (pl.col("1") > limits["1"]).fill_null(False).cum_sum()
+    bounded = (
+        pl.when((level == level.shift(lag)) | (lag == 1)).then(
+            pl.col(n).clip(upper_bound=limits[n])
+        )
+        for lag, n in enumerate(differences, start=1)
     )
     return (
         slots.lazy()
         .with_columns(typical)
         .with_columns(**differences)
-        .with_columns(limits)
+        .with_columns(bounded)
         .group_by(parent)
         .agg(
             columns.mean(),

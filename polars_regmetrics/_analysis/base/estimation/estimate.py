@@ -32,12 +32,8 @@ class Estimate:
 
     @cached_property
     def loss_sums(self) -> tuple[Sum, ...]:
-        """For each metric that has a perfect score, a sum of its rows' losses."""
-        return tuple(
-            p.loss_sum
-            for p in self.metrics
-            if p.metric.to_distance(0.0) is not None and not p.metric.is_rate
-        )
+        """For each positive loss, the sum of its rows' losses."""
+        return tuple(each.loss_sum for each in self.metrics if each.metric.is_positive_loss)
 
     @cached_property
     def delta_method(self) -> DeltaMethod:

@@ -18,6 +18,7 @@ from polars_regmetrics._engine.state.aggregate_state import GROUP_INDEX
 from polars_regmetrics._inference.distribution import Interval, SamplingDistribution
 from polars_regmetrics._inference.formula import evaluate_formula
 from polars_regmetrics._inference.testing import compute_contrast_p_values
+from polars_regmetrics._inference.variance import DOMINANCE_FACTOR
 
 _MAX_LOG_WIDTH = 2
 _MAX_DOMINANT_COUNT = 30  # The usual sample size from which a mean is taken to be normal.
@@ -97,7 +98,9 @@ def _bound_lognormal(
         # These robust estimates have about twice the variance of the mean and the deviation.
         error=(2 * variance / count + variance**2 / (count - 1)).sqrt(),
         degrees=count - 1.0,
-        is_dominated=(2 * loss_count < weight_count) & (loss_count < _MAX_DOMINANT_COUNT),
+        is_dominated=(DOMINANCE_FACTOR * loss_count < weight_count)
+        & (loss_count < _MAX_DOMINANT_COUNT)
+        & (loss.min() >= 0),
     ).filter("is_dominated")
     groups, centers, errors, degrees = (column.to_numpy() for column in table.drop("is_dominated"))
     sums, means = sampled.state.arrays, np.full(sampled.state.table.height, np.nan)

@@ -28,7 +28,7 @@ def _are_alike(pairs: pl.DataFrame, *, is_actual: bool) -> bool:
     """Return whether the values of an id are equal or, for errors, correlated by over 0.75."""
     values, previous = pairs["value", "previous"].to_numpy().T
     if is_actual:
-        return bool(np.allclose(values, previous, atol=0) and np.ptp(values) > 0)
+        return bool(np.array_equal(values, previous) and np.ptp(values) > 0)
     # Medians keep one id with large errors from making all look alike.
     others = np.roll(previous, len(previous) // 2)
     return bool(2 * np.median(abs(values - previous)) < np.median(abs(values - others)))

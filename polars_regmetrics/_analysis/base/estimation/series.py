@@ -138,7 +138,7 @@ def list_possible_keys(context: AnalysisContext, period: pl.Expr) -> list[tuple[
     keys: list[tuple[str, ...]] = [(name,) for name in context.series_candidates]
     counts = dict(zip(keys, context.map_tasks(count_regular_ids, keys), strict=True))
     small = tuple(key[0] for key in keys if 0 < counts[key] < MIN_SERIES_COUNT)[:_MAX_KEY_COUNT]
-    if len(small) > 1 and max(counts.values()) < MIN_SERIES_COUNT:
+    if len(small) > 1:
         counts[small] = count_regular_ids(small)
     large = (key for key in counts if counts[key] >= MIN_SERIES_COUNT)
     return sorted(large, key=lambda key: counts[key])[:_MAX_KEY_COUNT]

@@ -60,6 +60,8 @@ def describe_change(view: View, row: Row) -> str:
             return (
                 f"{subject} steps {direction} from {reference} to {value} at {start} (until {end})."
             )
+        case "mix":
+            return f"{subject} moves from {reference} to {value} {period}, as series come or go."
         case "spike":
             return f"{subject} spikes to {value} {period}, against {reference} around that time."
     direction = "rises" if is_higher else "falls"
