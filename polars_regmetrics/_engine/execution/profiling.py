@@ -169,7 +169,9 @@ def compute_time_profile(dataset: Dataset, column: Column, roles: Roles | None) 
     """Return the steps of the time `column`, on the rows that `roles` can score, or on all."""
     name, dtype = resolve_column(dataset.source.schema, column)
     is_scored = None if roles is None else _build_scored_mask(dataset, roles)
-    table = _find_steps(dataset, to_ticks(to_expr(column), dtype), dtype, is_scored)
+    # A date is its own key, which a compiled scan reads in place.
+    ticks = to_expr(column) if dtype == pl.Date else to_ticks(to_expr(column), dtype)
+    table = _find_steps(dataset, ticks, dtype, is_scored)
     dated = table.drop_nulls("step")
     tick_range = (dated["first"][0], dated["last"][-1]) if dated.height else (0.0, 0.0)
     steps = dated.filter(pl.col("scored") > 0)

@@ -38,7 +38,7 @@ def test_iso_text_is_the_time_in_every_source(tmp_path):
 
 
 def test_backtest_reads_times_in_text():
-    rows = DAYS.gather_every(40).with_columns(id=pl.lit("x"), y=pl.col("a").cum_sum())
+    rows = DAYS.unique("day").sort("day").with_columns(id=pl.lit("x"), y=pl.col("a").cum_sum())
     past, future = rows[:40].drop("a"), rows[40:].with_columns(cutoff=rows["day"][39])
 
     def evaluate(convert):
