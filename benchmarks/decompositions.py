@@ -9,6 +9,7 @@ from model_diagnostics import calibration, scoring
 
 import polars_regmetrics as prm
 from benchmarks import handwritten
+from benchmarks.datasets import AUDIT_SEGMENT_COLUMNS, generate_audit_frame
 from benchmarks.reporting import build_parser, emit_table, is_selected
 from benchmarks.timing import assert_columns_close, measure_implementations
 
@@ -150,6 +151,38 @@ def list_cases(size_factor):
                 f"SELECT period, a, b, c, d, {loss} FROM t GROUP BY GROUPING SETS ({sets})"
             )
         },
+        [],
+    )
+    yield from list_incident_cases(large.height, suffix)
+
+
+def list_incident_cases(row_count, suffix):
+    """Yield the search of a year in which one pair has twice the errors for the last week."""
+    columns = AUDIT_SEGMENT_COLUMNS
+    frame = generate_audit_frame(row_count)
+    is_broken = (
+        (pl.col("b") == "b1")
+        & (pl.col("c") == "c2")
+        & (pl.col("day") > pl.col("day").max().dt.offset_by("-1w"))
+    )
+    frame = frame.with_columns(pl.col("p") + (pl.col("p") - pl.col("y")) * is_broken)
+    connection = duckdb.connect()
+    connection.from_arrow(frame.to_arrow()).create("rows")
+    sets = ", ".join(f"(day, {a}, {b})" for a in columns for b in columns if a <= b)
+    query = (
+        f"SELECT day, {', '.join(columns)}, count(*), sum(abs(y - p)), sum(y - p) FROM "
+        f"(SELECT * REPLACE (floor((w - 0.5) / 0.15) AS w) FROM rows) GROUP BY GROUPING SETS ({sets})"
+    )
+
+    def find_incidents():
+        incidents = prm.audit(frame, actual="y", predicted="p").find_incidents(columns)
+        assert incidents["segment"][0] == "b = b1 & c = c2"
+        return incidents
+
+    yield (
+        f"`find_incidents`, 6 columns, 365 days{suffix}",
+        find_incidents,
+        {"DuckDB": lambda: connection.sql(query).pl()},
         [],
     )
 

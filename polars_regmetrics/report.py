@@ -13,15 +13,18 @@ from polars_regmetrics._analysis.base.context import AnalysisContext
 from polars_regmetrics._analysis.explaining import distribution
 from polars_regmetrics._analysis.explaining.coverage import compute_coverage
 from polars_regmetrics._analysis.explaining.pit import compute_pit_histogram
+from polars_regmetrics._analysis.incidents.history import compute_history
 from polars_regmetrics._audit import Audit, list_model_names, run_analysis
 from polars_regmetrics._charts import (
     error_charts,
     explanation_charts,
     forecast_charts,
+    incident_charts,
     result_tables,
     table_charts,
 )
 from polars_regmetrics._charts.drawing import ChartStyle, Spec, list_models, to_altair_chart
+from polars_regmetrics._charts.formatting import get_metric_title
 from polars_regmetrics._charts.frame_chart import metric_chart
 from polars_regmetrics._core.columns import Column, Columns
 from polars_regmetrics._core.errors import InputError
@@ -43,6 +46,7 @@ __all__ = [
     "metric_chart",
     "plot_change_waterfall",
     "plot_degraded_segments",
+    "plot_incident",
     "plot_lift",
     "plot_pit_histogram",
     "plot_score_decomposition",
@@ -454,6 +458,52 @@ def drift(
         changes = result_tables.fold_groups(changes)
     table, resolved = result_tables.select_metric(result_tables.fold_groups(table), metric)
     return _draw_chart(audit, table_charts.plot_drift, table, resolved, changes)
+
+
+def plot_incident(audit: Source, incident: pl.DataFrame | None = None) -> alt.LayerChart:
+    """Plot an incident's segment and the other rows over time, with its dates marked.
+
+    Args:
+        audit: An audit, or one incident's rows of `report.tables["incident_history"]`.
+        incident: A table of `find_incidents`, whose first row is drawn. By default, the audit's.
+
+    Returns:
+        An Altair chart.
+
+    Raises:
+        InputError: There is no incident, or the data has no time column or several.
+
+    Examples:
+        >>> frame = pl.DataFrame({"day": sorted([*range(30)] * 60), "shop": list("abc") * 600})
+        >>> error = pl.Series([1, -2, 2, -1] * 450) * (1 + 3 * (pl.col("day") >= 24))
+        >>> audit = frame.with_columns(err=error).reg.audit(error="err", time="day")
+        >>> prm.report.plot_incident(audit).to_dict()["layer"][0]["mark"]["type"]
+        'line'
+    """
+
+    def compute_table(audit: Audit) -> pl.DataFrame:
+        found = audit.find_incidents() if incident is None else incident
+        found = result_tables.check_result(
+            found, "audit.find_incidents()", ["where", "start", "end", "n"]
+        )
+        if found.is_empty():
+            raise InputError("There is no incident to draw. Draw the metric over time with drift.")
+        return run_analysis(audit, partial(compute_history, incident=found.row(0, named=True)))
+
+    table = _get_table(
+        audit, compute_table, 'report.tables["incident_history"]', ["inside", "period"]
+    )
+    if table.is_empty():
+        raise InputError("The table has no rows. Pass the rows of one incident.")
+    keys = pl.col("predicted", "metric", "segment", "start")
+    table = table.filter(pl.all_horizontal(keys == keys.first()))
+    name = table["metric"][0]
+    unit = (
+        "number"
+        if name == "n_unpredicted"
+        else result_tables.select_metric(table, None)[1].definition.unit
+    )
+    return _draw_chart(audit, incident_charts.plot_history, table, get_metric_title(name), unit)
 
 
 def split_gap(

@@ -117,3 +117,17 @@ def test_claims_example_finds_degraded_region(tmp_path):
     with pl.Config():
         degraded = run_example("claims", tmp_path)["degraded"]
     assert degraded.filter(rank=1)["segment"].to_list() == ["region = port"] * 2
+
+
+def test_monitoring_example_alerts_once_for_each_incident(tmp_path, monkeypatch, capsys):
+    # A month to fit, one of reference, and three days on which one carrier is an hour later.
+    read_csv, date = pl.read_csv, pl.date("year", "month", "day")
+    is_kept = (pl.col("month") < 10) | date.is_between(pl.date(2013, 11, 1), pl.date(2013, 11, 3))
+    delay = pl.col("arr_delay") + 60 * ((pl.col("month") == 11) & (pl.col("carrier") == "VX"))
+    monkeypatch.setattr(
+        pl,
+        "read_csv",
+        lambda *a, **k: read_csv(*a, **k).filter(is_kept, pl.col("month") > 7).with_columns(delay),
+    )
+    assert "carrier = VX" in run_example("monitoring", tmp_path)["incidents"]["segment"]
+    assert capsys.readouterr().out.count("of carrier = VX is") == 1

@@ -6,7 +6,7 @@ from functools import partial
 import polars as pl
 
 from benchmarks.reporting import build_parser, emit_table, is_selected
-from benchmarks.scorecard import catalogue
+from benchmarks.scorecard import catalogue, incidents
 
 RUN_COUNT = 400
 REPORTED_SEED = 1_000_000
@@ -17,19 +17,25 @@ def main():
     parser.add_argument("--seed", type=int, default=REPORTED_SEED, help="the first seed")
     options = parser.parse_args()
     settings = {"run_count": round(RUN_COUNT * options.size_factor), "first_seed": options.seed}
-    labels = [f"{case.scenario} {case.method}" for case in catalogue.CASES]
-    indices = [index for index, label in enumerate(labels) if is_selected(label, options.filters)]
-    names = [
-        name for name in catalogue.COVERAGE if is_selected(f"coverage {name}", options.filters)
-    ]
+    # Each table's function, and its arguments by the text that a filter matches.
+    tables = {
+        "scorecard": (
+            catalogue.measure_case,
+            {f"{case.scenario} {case.method}": i for i, case in enumerate(catalogue.CASES)},
+        ),
+        "coverage": (catalogue.measure_coverage, {name: name for name in catalogue.COVERAGE}),
+        "incidents": (catalogue.measure_incidents, {name: name for name in incidents.SCENARIOS}),
+    }
     with ProcessPoolExecutor() as pool:
-        tables = {
-            "scorecard": pool.map(partial(catalogue.measure_case, **settings), indices),
-            "coverage": pool.map(partial(catalogue.measure_coverage, **settings), names),
-        }
-        for marker, rows in tables.items():
-            table = pl.DataFrame(list(rows), infer_schema_length=None)
-            emit_table(marker, table, write=options.write, digits=3)
+        for marker, (measure, arguments) in tables.items():
+            selected = [
+                x
+                for text, x in arguments.items()
+                if is_selected(f"{marker} {text}", options.filters)
+            ]
+            if rows := list(pool.map(partial(measure, **settings), selected)):
+                table = pl.DataFrame(rows, infer_schema_length=None)
+                emit_table(marker, table, write=options.write, digits=3)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import sys
 import time
 
 import numpy as np
+import polars as pl
 
 from benchmarks.scorecard import (
     backtests,
@@ -11,6 +12,7 @@ from benchmarks.scorecard import (
     changes,
     explanations,
     folds,
+    incidents,
     intervals,
     panels,
     placebos,
@@ -67,3 +69,13 @@ def measure_coverage(name, run_count, first_seed):
     shares = COVERAGE[name](run_count, first_seed)
     least, most = min(shares, key=shares.get), max(shares.values())
     return {"scenario": name, "least": shares[least], "metric": least, "most": most}
+
+
+def measure_incidents(name, run_count, first_seed):
+    """Return the row of the scenario `name`, with the mean of each of its outcomes."""
+    measure, share = incidents.SCENARIOS[name]
+    seeds = range(first_seed, first_seed + max(round(run_count * share), 1))
+    means = pl.DataFrame(list(map(measure, seeds))).mean().row(0, named=True)
+    result = "; ".join(f"{outcome}: {mean:.2f}" for outcome, mean in means.items())
+    print(name, result, sep=" | ", file=sys.stderr)
+    return {"scenario": name, "runs": len(seeds), "mean of each outcome": result}

@@ -59,7 +59,9 @@ def permute_weeks(seed, factor):
     is_late = days > days.max() - _LAST_DAY_COUNT
     dates = flights["date"].min() + pl.duration(days=days)
     return flights.select(
-        date=dates, is_late=is_late, error=pl.col("b") * (1 + (factor - 1) * is_late)
+        date=dates,
+        is_late=is_late,
+        error=pl.col("b") * (1 + (factor - 1) * is_late.cast(pl.Float64)),
     )
 
 

@@ -28,6 +28,8 @@ lazy from polars_regmetrics._analysis.explaining.compute_calibration import comp
 lazy from polars_regmetrics._analysis.explaining.decompose_change import decompose_change
 lazy from polars_regmetrics._analysis.explaining.decompose_score import decompose_score
 lazy from polars_regmetrics._analysis.explaining.diagnose import Preferences, describe_errors
+lazy from polars_regmetrics._analysis.incidents.find_incidents import find_incidents
+lazy from polars_regmetrics._analysis.incidents.space import IncidentOptions
 lazy from polars_regmetrics._analysis.saving import save_state
 lazy from polars_regmetrics._analysis.scoring.check import check_condition
 lazy from polars_regmetrics._analysis.scoring.compare import compare_models
@@ -44,6 +46,7 @@ lazy from polars_regmetrics._analysis.temporal.detect_changes import detect_chan
 lazy from polars_regmetrics._analysis.temporal.over_time import evaluate_periods
 lazy from polars_regmetrics._audit.levels import evaluate_levels
 lazy from polars_regmetrics._audit.runner import AnalysisRunner
+lazy from polars_regmetrics._io.incident_log import read_incidents
 lazy from polars_regmetrics._io.state_files import write_state
 lazy from polars_regmetrics._report.computing import compute_report
 lazy from polars_regmetrics._report.document import Report, render_report
@@ -306,7 +309,7 @@ class Audit:
 
         Returns:
             `period`, `partial` and the columns of `evaluate`. `partial` marks a first or last
-            period that the data does not cover completely.
+            period that the data does not cover completely, and one whose actuals are pending.
 
         Raises:
             InputError: The data has no time column or several, or `every` does not suit it.
@@ -349,6 +352,59 @@ class Audit:
         (by,) = self._resolve_labels(by)
         resolved = resolve_optional_metric(metric)
         return self._run(lambda c: detect_changes(c, resolved, by, fdr), by)
+
+    def find_incidents(
+        self,
+        columns: Columns = None,
+        *,
+        metric: MetricLike | None = None,
+        depth: int = 2,
+        min_ratio: float = 1.1,
+        min_rows: int = 30,
+        fdr: float = 0.05,
+        k: int = 10,
+        previous: pl.DataFrame | str | os.PathLike[str] | None = None,
+    ) -> pl.DataFrame:
+        """Find when and where the errors rose: in all rows, or in a segment.
+
+        Args:
+            columns: As in `segments`. An empty list searches only all rows.
+            metric: A metric that is built from means. By default, that of `compare` and the bias.
+                Rows that lose their predictions are searched for too.
+            depth: The largest number of columns to combine.
+            min_ratio: The least rise in the loss. For a bias, the least shift is this, less 1,
+                times the reference MAE.
+            min_rows: An incident has at least so many rows.
+            fdr: The chance of any false incident, over all segments and dates of one model.
+            k: The largest number of incidents per model, besides the known ones.
+            previous: For a daily job, the last result or its path, which may not exist yet. Its
+                incidents keep their ids, and any other lasting one is "new".
+
+        Returns:
+            `incident_id`, `predicted`, `metric`, `segment`, `columns`, `where`, `start`, `end`,
+            `status`, `n`, `value`, `reference_value`, `impact` and `q_value`. Lasting incidents
+            have a null `end` and come first, by `impact`.
+
+        Raises:
+            InputError: The data has no time column or several, the search is too large, `metric`
+                is not built from means, or `previous` is not a table of incidents.
+
+        Examples:
+            >>> frame = pl.DataFrame({"day": sorted([*range(30)] * 60), "shop": list("abc") * 600})
+            >>> is_broken = (pl.col("shop") == "c") & (pl.col("day") >= 24)
+            >>> error = pl.Series([1, -2, 2, -1] * 450) * (1 + 3 * is_broken)
+            >>> audit = frame.with_columns(err=error).reg.audit(error="err", time="day")
+            >>> audit.find_incidents()["segment", "start", "status", "value"].rows()
+            [('shop = c', 24, 'ongoing', 6.0)]
+        """
+        (columns,) = self._resolve_labels(columns)
+        resolved = resolve_optional_metric(metric)
+        options = IncidentOptions(depth, min_ratio, min_rows, fdr, k, previous is not None)
+        known = None if previous is None else read_incidents(previous)
+        return self._run(
+            lambda c: find_incidents(c, columns, resolved, options, known),
+            self._list_segment_keys(columns),
+        )
 
     def split_gap(
         self,

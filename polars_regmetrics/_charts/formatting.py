@@ -1,5 +1,6 @@
 """Number formats, and the units and titles of metrics."""
 
+import datetime as dt
 import math
 from contextlib import suppress
 
@@ -75,3 +76,10 @@ def list_key_names(result: pl.DataFrame) -> list[str]:
 def format_reference(reference: object) -> str:
     """Return the name of the reference split, which a result table does not have."""
     return "the reference" if reference is None else str(reference)
+
+
+def format_time(time: object) -> str:
+    """Return a value of a time column as text."""
+    if isinstance(time, dt.datetime):
+        return f"{time:%Y-%m-%d %H:%M}"
+    return f"{time:.10g}" if isinstance(time, float) else str(time)

@@ -32,7 +32,8 @@ from polars_regmetrics._cli.options import (
     create_metrics_option,
 )
 from polars_regmetrics._core.errors import InputError
-from polars_regmetrics._core.output import STDOUT, is_open_as, write_atomically
+from polars_regmetrics._core.output import STDOUT, check_output_path, is_open_as, write_atomically
+lazy from polars_regmetrics._io.incident_log import write_incidents
 
 _BINARY_EXTENSIONS = ("parquet", "arrow", "feather", "xlsx", "xls", "gz")
 _READABLE_FORMATS = ("table", "markdown")
@@ -107,7 +108,8 @@ def main() -> None:
     """How wrong a regression or forecast model is, where, and whether a difference is real.
 
     FILE is Parquet, Arrow, CSV, TSV, JSON Lines or Excel; a glob or a directory of them; or - for
-    standard input. The exit status is 1 only when a check fails, and 2 for bad input.
+    standard input. The exit status is 1 only for a failed check or a new incident, and 2 for bad
+    input.
 
     \b
     regmetrics evaluate preds.csv --actual y --predicted model --by region
@@ -190,6 +192,44 @@ def detect_changes(audit: Audit, **options: Any) -> None:
     """Significant steps, trends and spikes in a metric over time."""
     if _run_method(audit, Audit.detect_changes, options).is_empty():
         print_message("No step, trend or spike was shown to be significant.")
+
+
+@main.command("find-incidents")
+@with_audit(
+    COLUMNS,
+    create_metric_option("that of compare, and bias"),
+    create_count_option("--depth", 2, "Combine up to this many columns."),
+    click.option("--min-ratio", default=1.1, show_default=True, help="The least rise in the loss."),
+    create_count_option("--min-rows", 30, "The least number of rows in an incident."),
+    FDR,
+    click.option("-k", "--k", default=10, show_default=True, help="The maximum per model."),
+    click.option(
+        "--log",
+        metavar="FILE",
+        help="The known incidents, as .parquet, .json or .csv. It is created or rewritten.",
+    ),
+    OUTPUT,
+)
+def find_incidents(audit: Audit, log: str | None, **options: Any) -> None:
+    """When and where the errors rose. With --log, exit with status 1 for a new incident."""
+    inputs, output = get_input_paths(audit), options["output"]
+    if log is not None:
+        path = check_output_path(log, inputs)
+        if output is not None and Path(output).expanduser().resolve() == path.resolve():
+            raise InputError(f'--output and --log are both "{log}". Give each its own file.')
+    format, options["previous"] = _resolve_format(options.pop("format"), options.pop("output")), log
+    result = audit.find_incidents(**_to_arguments(options))
+    if format in _READABLE_FORMATS and result.is_empty():
+        _write_output(audit, "No incident was found.\n", output)
+    else:
+        shown = result.drop(_SEGMENT_DETAILS) if format in _READABLE_FORMATS else result
+        _write_output(audit, FORMATTERS[format](shown), output)
+    # Written last, the log never marks an incident as known that was not reported.
+    if log is not None:
+        write_incidents(result, log, inputs)
+    if new_count := (result["status"] == "new").sum():
+        print_message(f"New incidents: {new_count}.")
+        sys.exit(CHECK_FAILED)
 
 
 @main.command("split-gap")

@@ -256,6 +256,8 @@ class Roles:
     cluster: Column | None = None
     time: Column | None = None
     fold: tuple[str, ...] = ()
+    weight_factor: pl.Expr | None = None
+    """A further weight. A saved state holds `weight` only inside its sums, so this stays apart."""
     is_independent: bool = False
     detects_series: bool = True
     backtest: Backtest = Backtest()

@@ -18,7 +18,7 @@ MIN_UNIT_COUNT = 3
 # Nearer to 1, the noise would absorb a lasting change. Lazarus and others (2018) design for 0.7.
 MAX_CORRELATION = 0.8
 # Fewer blocks cannot show their correlation, and allowing for all of it would halve the power.
-_FULL_LENGTH = 30
+_FULL_LENGTH = 20
 _GRID_SIZE = 8
 
 

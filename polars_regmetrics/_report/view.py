@@ -1,6 +1,5 @@
 """One state of the page's controls, and how figures and names are worded in it."""
 
-import datetime as dt
 import inspect
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -67,13 +66,6 @@ def shorten_names(names: Sequence[str]) -> dict[str, str]:
         if len(set(labels.values())) == len(names):
             return labels
     return {name: f"{index}. {name}" for index, name in enumerate(names, start=1)}
-
-
-def format_time(time: object) -> str:
-    """Return a value of a time column as text."""
-    if isinstance(time, dt.datetime):
-        return f"{time:%Y-%m-%d %H:%M}"
-    return f"{time:.10g}" if isinstance(time, float) else str(time)
 
 
 def capitalize_text(text: str) -> str:

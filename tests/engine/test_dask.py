@@ -52,6 +52,7 @@ ANALYSES = {
     "evaluate": lambda audit: audit.evaluate(["g", "kind"], metrics=METRICS, ci=0.95),
     "compare": lambda audit: audit.compare("base", by="kind"),
     "over_time": lambda audit: audit.over_time("1mo"),
+    "find_incidents": lambda audit: audit.find_incidents("g", min_ratio=1, fdr=0.9),
     "detect_changes": lambda audit: audit.detect_changes(by="g"),
     "split_gap": lambda audit: audit.split_gap("split"),
     "segments": lambda audit: audit.segments(["kind", "scale"], depth=2, ci=0.95),

@@ -186,6 +186,8 @@ class AnalysisContext:
 
     def multiply_weights(self, factor: pl.Expr) -> AnalysisContext:
         """Return the context in which each row's weight is multiplied by `factor`."""
+        if not self.provider.has_rows:
+            return replace(self, roles=replace(self.roles, weight_factor=factor))
         if self.roles.weight is not None:
             factor = resolve_float(self.schema, self.roles.weight) * factor
         return replace(self, roles=replace(self.roles, weight=factor))

@@ -143,10 +143,15 @@ def build_segment_profiles(
         names = list_segment_names(context.schema, columns)
         return build_named_profiles(context, names, depth).require_columns()
     found = build_free_profiles(context, depth, ignored_names=ignored_names)
-    if found.exclusion_reasons:
-        reasons = format_exclusions(found.exclusion_reasons)
-        _logger.warning("Left out of the segments: %s. Name a column to use it.", reasons)
+    log_exclusions(found)
     return found.require_columns()
+
+
+def log_exclusions(columns: SegmentColumns) -> None:
+    """Warn of the columns that were left out, if any."""
+    if columns.exclusion_reasons:
+        reasons = format_exclusions(columns.exclusion_reasons)
+        _logger.warning("Left out of the segments: %s. Name a column to use it.", reasons)
 
 
 def format_exclusions(exclusion_reasons: Mapping[str, str]) -> str:

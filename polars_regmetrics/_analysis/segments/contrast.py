@@ -52,7 +52,8 @@ class SegmentContrast:
         estimate = self.estimate
         roots = {key for planned in estimate.metrics for key in planned.formula.meta.root_names()}
         sums = (spec for spec in estimate.specs if isinstance(spec, Sum) and spec.key in roots)
-        return tuple(dict.fromkeys([estimate.row_count, estimate.total_weight, *sums]))
+        sizes = (spec for each in estimate.metrics for spec in (each.row_count, each.total_weight))
+        return tuple(dict.fromkeys([*sizes, *sums]))
 
     @cached_property
     def sum_keys(self) -> list[str]:

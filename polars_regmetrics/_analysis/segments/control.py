@@ -66,7 +66,8 @@ def build_control_profiles(
     context: AnalysisContext, names: Sequence[str], models: Collection[str]
 ) -> tuple[AnalysisContext, dict[str, list[ColumnProfile]]]:
     """Profile the columns in `names` for each of `models`, whose prediction is `PREDICTED`."""
-    context.require_rows("control_for=")
+    if names:
+        context.require_rows("control_for=")
     provider, profiles = context.provider.get_profiles([n for n in names if n != PREDICTED])
     by_model = dict.fromkeys(models, profiles)
     if PREDICTED in names:

@@ -70,6 +70,11 @@ class _SplitContrast(SegmentContrast):
         return tuple(spec for side in self.sides for spec in side.specs)
 
     @cached_property
+    def sum_keys(self) -> list[str]:
+        products = (spec for side in self.sides for spec in side.delta_method.specs)
+        return [spec.key for spec in dict.fromkeys([*self.formula_sums, *products])]
+
+    @cached_property
     def weight_indices(self) -> list[int]:
         """The index of each split's total weight in `sum_keys`."""
         return [self.sum_keys.index(each.total_weight.key) for each in self.estimate.metrics]
@@ -170,7 +175,6 @@ def search_splits(
     options: SearchOptions,
 ) -> pl.DataFrame:
     """Return the degraded segments of the columns in `profiles`, for each other split."""
-    context.require_rows("find_degraded_segments")
     name, dtype = resolve_column(context.schema, split)
     values = splits.list_other_splits(context, split, reference)
     if len(values) > MAX_SPLIT_COUNT:

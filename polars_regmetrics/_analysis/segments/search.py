@@ -97,7 +97,7 @@ def _describe_segment(
     return (*description, row_count, *map(float, values), segment.q_value, metric_name, *ratios)
 
 
-def _label_identifiers(
+def label_identifiers(
     context: AnalysisContext, profiles: Sequence[ColumnProfile]
 ) -> list[ColumnProfile]:
     """Treat integer ids as labels, since a range of them would blur one bad series."""
@@ -171,7 +171,7 @@ class SegmentSearch:
         tester_type: type[SegmentTester] = SegmentTester,
         dependence: DependenceModel | None = None,
     ) -> None:
-        binnings, sets = _choose_binnings(_label_identifiers(context, profiles), options)
+        binnings, sets = _choose_binnings(label_identifiers(context, profiles), options)
         self._options, self._targets, self._tester_type = options, targets, tester_type
         contrasts = {key: target.contrast for key, target in targets.items()}
         self._context, self._binnings = candidates.cache_codes(context, binnings)

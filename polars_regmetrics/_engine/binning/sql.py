@@ -44,3 +44,10 @@ def restrict_segments(table: pl.DataFrame, conditions: Sequence[str]) -> pl.Data
         return table
     parts = [pl.col("where"), *map(pl.lit, conditions)]
     return table.with_columns(pl.concat_str(parts, separator=" AND "))
+
+
+def format_time(name: str, dtype: pl.DataType) -> str:
+    """Return the time column `name` so that it compares with `format_literal` of its values."""
+    # SQL has no literal with a time zone. The cast gives the time in UTC.
+    is_cast = isinstance(dtype, pl.Datetime) and dtype.time_zone is not None
+    return f"CAST({format_identifier(name)} AS TIMESTAMP)" if is_cast else format_identifier(name)

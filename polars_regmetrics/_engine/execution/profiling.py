@@ -19,7 +19,7 @@ from polars_regmetrics._engine.backends.query import ScanQuery
 from polars_regmetrics._engine.binning.histogram import compute_adaptive_bucket
 from polars_regmetrics._engine.binning.periods import choose_calendar_period
 from polars_regmetrics._engine.binning.profile import ColumnProfile, supports_segments
-from polars_regmetrics._engine.binning.sql import format_identifier
+from polars_regmetrics._engine.binning.sql import format_identifier, format_time
 from polars_regmetrics._engine.binning.time_periods import fit_resolution
 from polars_regmetrics._engine.binning.time_profile import TimeProfile, choose_step_width, to_ticks
 from polars_regmetrics._engine.execution.dataset import Dataset
@@ -96,14 +96,12 @@ def _build_profile(value: pl.Expr, table: pl.DataFrame, *, is_exact: bool) -> Co
 
 
 def _compute_period_profile(dataset: Dataset, name: str) -> ColumnProfile:
-    time, sql = compute_time_profile(dataset, name, None), format_identifier(name)
+    time = compute_time_profile(dataset, name, None)
     dtype, (first, last) = time.dtype, time.core_range
     span_days = (last - first) / (time.ticks_per_day or 1)
     period = choose_calendar_period(span_days, 1 if dtype == pl.Date else 0, _MAX_PERIOD_COUNT)
     period = fit_resolution(time, period)
-    if isinstance(dtype, pl.Datetime) and dtype.time_zone is not None:
-        # SQL has no literal with a time zone. The cast gives the time in UTC.
-        sql = f"CAST({sql} AS TIMESTAMP)"
+    sql = format_time(name, dtype)
     profile = _count_values(dataset, time.compute_period(period))
     return replace(profile, kind="periods", name=name, sql=sql, value=to_expr(name), period=period)
 

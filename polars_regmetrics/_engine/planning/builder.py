@@ -29,6 +29,7 @@ from polars_regmetrics._engine.planning.specs import (
     Term,
     build_row_check,
     build_sum,
+    wrap_input,
 )
 
 _MAX_MEMO_SIZE = 32
@@ -104,10 +105,9 @@ class SpecBuilder:
 
     @cached_property
     def _weight_conditions(self) -> frozenset[RowExpr]:
-        if self._roles.weight is None:
-            return frozenset()
-        weight = self.get_input(self._roles.weight)
-        return frozenset([build_row_expr(has_nonzero_weight(weight.column), [weight])])
+        columns = (self._roles.weight, self._roles.weight_factor)
+        weights = (self.get_input(column) for column in columns if column is not None)
+        return frozenset(build_row_expr(has_nonzero_weight(x.column), [x]) for x in weights)
 
     @cached_property
     def weight_factors(self) -> tuple[RowExpr, ...]:
@@ -167,6 +167,9 @@ class SpecBuilder:
             conditions=self.build_conditions([*columns, *paired_columns]),
             checks=self.weight_checks,
             is_ragged=metric.get_presence(model) is not None,
+            weight_factors=()
+            if roles.weight_factor is None
+            else (wrap_input(roles.weight_factor),),
         )
         # A user's definition may depend on mutable globals.
         is_cacheable = metric.definition.is_builtin and all(

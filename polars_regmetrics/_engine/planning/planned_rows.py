@@ -45,6 +45,8 @@ class PlannedInputs:
     conditions: frozenset[RowExpr]
     checks: tuple[RowCheck, ...]
     is_ragged: bool = False
+    weight_factors: tuple[RowExpr, ...] = ()
+    """Those besides `weight`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,7 +175,8 @@ class PlannedRows(Rows):
                 is_ragged=inputs.is_ragged,
             )
         )
-        self._weight_factors = () if weight is None else (self._build_row_expr(weight.column),)
+        own = () if weight is None else (self._build_row_expr(weight.column),)
+        self._weight_factors = (*own, *inputs.weight_factors)
 
     def plan_metric(self) -> PlannedMetric:
         """Run the definition."""

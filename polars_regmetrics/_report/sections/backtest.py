@@ -12,6 +12,7 @@ from polars_regmetrics._analysis.scoring.evaluate import evaluate_metrics
 from polars_regmetrics._analysis.scoring.rank_models import rank_models
 from polars_regmetrics._charts import forecast_charts, table_charts
 from polars_regmetrics._charts.drawing import list_models
+from polars_regmetrics._charts.formatting import format_time
 from polars_regmetrics._core.columns import to_expr
 from polars_regmetrics._core.roles import HORIZON
 from polars_regmetrics._core.schema import is_date_dtype
@@ -24,7 +25,6 @@ from polars_regmetrics._report.view import (
     View,
     build_text_column,
     capitalize_text,
-    format_time,
     join_names,
     quote_name,
 )

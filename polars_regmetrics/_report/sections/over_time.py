@@ -10,7 +10,7 @@ from polars_regmetrics._analysis.temporal.detect_changes import find_changes
 from polars_regmetrics._analysis.temporal.over_time import evaluate_periods
 from polars_regmetrics._charts import table_charts
 from polars_regmetrics._charts.drawing import list_models
-from polars_regmetrics._charts.formatting import get_metric_title
+from polars_regmetrics._charts.formatting import format_time, get_metric_title
 from polars_regmetrics._definition.metric import Metric
 from polars_regmetrics._engine.binning.time_periods import choose_period
 from polars_regmetrics._engine.planning.grouping import GroupKeys
@@ -24,7 +24,6 @@ from polars_regmetrics._report.view import (
     build_text_column,
     capitalize_text,
     format_count,
-    format_time,
 )
 
 _FALSE_DISCOVERY_RATE = 0.05

@@ -10,6 +10,7 @@ from polars.testing import assert_frame_equal
 import polars_regmetrics as prm
 from benchmarks.datasets import generate_wide_frame
 from benchmarks.scorecard import segments as discovery
+from benchmarks.scorecard.explanations import generate_claims
 from polars_regmetrics._analysis.segments import unit_sums
 from tests.helpers import FLIGHT_COLUMNS, build_sample_frame, build_synthetic_flights, match_approx
 
@@ -285,3 +286,14 @@ def test_categorical_with_named_categories_matches_string_column(size):
     assert_frame_equal(
         categorical_audit.evaluate("g").cast({"g": pl.String}), text_audit.evaluate("g")
     )
+
+
+@pytest.mark.parametrize("weight", [None, "age"])
+def test_degraded_segments_take_a_ratio_of_totals(weight):
+    claims = generate_claims(0).with_columns(is_late=pl.row_index() % 3 == 0)
+    claims = claims.with_columns(
+        pl.col("y") * (1 + (pl.col("is_late") & (pl.col("region") == "6")))
+    )
+    audit = prm.audit(claims, actual="y", predicted="p", weight=weight)
+    table = audit.find_degraded_segments("is_late", False, "region", metric="actual_to_expected")
+    assert table["segment"].to_list() == ["region = 6"]

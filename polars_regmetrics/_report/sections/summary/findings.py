@@ -1,10 +1,10 @@
 """The findings as sentences."""
 
-from polars_regmetrics._charts.formatting import get_metric_title
+from polars_regmetrics._charts.formatting import format_time, get_metric_title
 from polars_regmetrics._report.blocks import Link, SentenceList
 from polars_regmetrics._report.finding_selection import Finding
 from polars_regmetrics._report.sections.change import describe_mix
-from polars_regmetrics._report.view import Row, View, format_count, format_time, quote_name
+from polars_regmetrics._report.view import Row, View, format_count, quote_name
 
 _SEARCHED_KINDS = frozendict(worst_segments="segment", trends="change over time")
 

@@ -1,0 +1,1 @@
+"""The search over segments and time at once."""
