@@ -171,7 +171,8 @@ def list_incident_cases(row_count, suffix):
     sets = ", ".join(f"(day, {a}, {b})" for a in columns for b in columns if a <= b)
     query = (
         f"SELECT day, {', '.join(columns)}, count(*), sum(abs(y - p)), sum(y - p) FROM "
-        f"(SELECT * REPLACE (floor((w - 0.5) / 0.15) AS w) FROM rows) GROUP BY GROUPING SETS ({sets})"
+        f"(SELECT * REPLACE (floor((w - 0.5) / 0.15) AS w) FROM rows) "
+        f"GROUP BY GROUPING SETS ({sets})"
     )
 
     def find_incidents():

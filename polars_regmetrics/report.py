@@ -3,6 +3,7 @@
 Each chart draws the table of one analysis. Given an audit, it runs that analysis first.
 """
 
+import os
 from collections.abc import Callable, Collection
 from functools import partial
 
@@ -29,6 +30,7 @@ from polars_regmetrics._charts.frame_chart import metric_chart
 from polars_regmetrics._core.columns import Column, Columns
 from polars_regmetrics._core.errors import InputError
 from polars_regmetrics._definition.naming import MetricLike, resolve_optional_metric
+from polars_regmetrics._io.incident_log import read_incidents
 from polars_regmetrics._report import chart_tables
 from polars_regmetrics._report.document import Report
 from polars_regmetrics._report.options import CONFIDENCE_LEVEL
@@ -460,12 +462,15 @@ def drift(
     return _draw_chart(audit, table_charts.plot_drift, table, resolved, changes)
 
 
-def plot_incident(audit: Source, incident: pl.DataFrame | None = None) -> alt.LayerChart:
+def plot_incident(
+    audit: Source, incident: pl.DataFrame | str | os.PathLike[str] | None = None
+) -> alt.LayerChart:
     """Plot an incident's segment and the other rows over time, with its dates marked.
 
     Args:
         audit: An audit, or one incident's rows of `report.tables["incident_history"]`.
-        incident: A table of `find_incidents`, whose first row is drawn. By default, the audit's.
+        incident: A table of `find_incidents` or its path. The first row is drawn. By default,
+            the audit's.
 
     Returns:
         An Altair chart.
@@ -482,13 +487,10 @@ def plot_incident(audit: Source, incident: pl.DataFrame | None = None) -> alt.La
     """
 
     def compute_table(audit: Audit) -> pl.DataFrame:
-        found = audit.find_incidents() if incident is None else incident
-        found = result_tables.check_result(
-            found, "audit.find_incidents()", ["where", "start", "end", "n"]
-        )
+        found = audit.find_incidents() if incident is None else read_incidents(incident, "incident")
         if found.is_empty():
             raise InputError("There is no incident to draw. Draw the metric over time with drift.")
-        return run_analysis(audit, partial(compute_history, incident=found.row(0, named=True)))
+        return run_analysis(audit, partial(compute_history, incidents=found))
 
     table = _get_table(
         audit, compute_table, 'report.tables["incident_history"]', ["inside", "period"]

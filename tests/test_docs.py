@@ -120,9 +120,9 @@ def test_claims_example_finds_degraded_region(tmp_path):
 
 
 def test_monitoring_example_alerts_once_for_each_incident(tmp_path, monkeypatch, capsys):
-    # A month to fit, one of reference, and three days on which one carrier is an hour later.
+    # A month to fit, one of reference, and five days on which one carrier is an hour later.
     read_csv, date = pl.read_csv, pl.date("year", "month", "day")
-    is_kept = (pl.col("month") < 10) | date.is_between(pl.date(2013, 11, 1), pl.date(2013, 11, 3))
+    is_kept = (pl.col("month") < 10) | date.is_between(pl.date(2013, 11, 1), pl.date(2013, 11, 5))
     delay = pl.col("arr_delay") + 60 * ((pl.col("month") == 11) & (pl.col("carrier") == "VX"))
     monkeypatch.setattr(
         pl,

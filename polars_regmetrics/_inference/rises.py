@@ -148,6 +148,13 @@ class SlotSeries:
         )
 
     @ignore_float_errors
+    def compute_rise(self, start: int, stop: int) -> float:
+        """Return how far the only series is above its earlier level, on the scale of `link`."""
+        return float(
+            self._compute_rise(self._get_levels(start, stop), self._get_levels(0, start)).item()
+        )
+
+    @ignore_float_errors
     def compute_gains(self, rises: Rises) -> Array:
         """Return how much of the variation in each series its window explains."""
         inside, reference = self._get_levels(*rises), self._get_levels(0, rises.starts)
@@ -216,6 +223,17 @@ class SlotSeries:
         )
         stops = np.where(is_lasting, rises.stops, self._find_stops(starts, min_size))
         return Rises(self._find_starts(stops, min_size), stops)
+
+    @ignore_float_errors
+    def trim_start(self, start: int, stop: int) -> int:
+        """Return the likeliest start, given both levels. A window can be padded to have rows."""
+        before, inside = (self._get_levels(*x).mean[0] for x in ((0, start), (start, stop)))
+        threshold = (before + inside) / 2
+        if self.link == "log" and before > 0:
+            # At this value, gamma distributions with both means have the same density.
+            threshold = np.log(inside / before) / (1 / before - 1 / inside)
+        terms = (self.values[start:stop, 0] - threshold) * self.sizes[start:stop, 0]
+        return stop - 1 - int(np.cumsum((terms * (inside - before))[::-1]).argmax())
 
     def _list_residuals(self, rises: Rises) -> tuple[Array, Array, Array]:
         """Return each slot's deviation from its level, and the masks before and in the window."""

@@ -28,9 +28,9 @@ def _read_file(path: Path) -> pl.DataFrame:
     return pl.read_parquet(content)
 
 
-def read_incidents(previous: object) -> pl.DataFrame:
+def read_incidents(previous: object, parameter: str = "previous") -> pl.DataFrame:
     """Return the incidents in the table or the file `previous`. A file may not exist yet."""
-    subject = "previous"
+    subject = parameter
     try:
         if isinstance(previous, str | os.PathLike):
             path, subject = Path(previous).expanduser(), f'"{os.fspath(previous)}"'
@@ -39,10 +39,10 @@ def read_incidents(previous: object) -> pl.DataFrame:
             table = previous.lazy().collect()
         else:
             raise InputError(
-                f"previous has type {type(previous).__name__}. Pass the last result of "
+                f"{parameter} has type {type(previous).__name__}. Pass the last result of "
                 "find_incidents, or its path."
             )
-        if table.is_empty() and (subject == "previous" or not table.width):
+        if table.is_empty() and (subject == parameter or not table.width):
             return table
         if missing := [name for name in _SCHEMA if name not in table]:
             problem = f"lacks {format_names(missing)}"

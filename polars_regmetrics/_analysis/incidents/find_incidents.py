@@ -8,7 +8,12 @@ from polars_regmetrics._analysis.base.context import AnalysisContext
 from polars_regmetrics._analysis.base.defaults import choose_default_metric
 from polars_regmetrics._analysis.base.estimation.sampling import is_total
 from polars_regmetrics._analysis.incidents.space import IncidentOptions, SearchSpace
-from polars_regmetrics._analysis.incidents.tracking import IncidentTracker, Row, carry_row
+from polars_regmetrics._analysis.incidents.tracking import (
+    IncidentTracker,
+    Row,
+    carry_row,
+    read_rows,
+)
 from polars_regmetrics._analysis.segments import candidates
 from polars_regmetrics._core.columns import Columns
 from polars_regmetrics._core.errors import InputError, format_names
@@ -63,23 +68,6 @@ def find_incidents(
     return search_incidents(found.context, found.profiles, metrics, options, previous)
 
 
-def _read_known(previous: pl.DataFrame | None, dtype: pl.DataType) -> list[Row]:
-    if previous is None or previous.is_empty():
-        return []
-    times = pl.col("start", "end")
-    if previous.schema["start"] == pl.String and not dtype.is_numeric():
-        times = times.cast(pl.String).str.to_datetime(
-            time_unit="us", time_zone=getattr(dtype, "time_zone", None)
-        )
-    try:
-        return previous.with_columns(times.cast(dtype)).to_dicts()
-    except pl.exceptions.PolarsError:
-        raise InputError(
-            f"previous has times of type {previous.schema['start']}, and the data's are {dtype}. "
-            "Pass the result of find_incidents on the same table."
-        ) from None
-
-
 def search_incidents(
     context: AnalysisContext,
     profiles: Sequence[ColumnProfile],
@@ -90,7 +78,7 @@ def search_incidents(
     """Return the incidents in the segments of `profiles`, by any of `metrics`."""
     space = SearchSpace(context, profiles, metrics, options)
     schema = build_incident_schema(space.timeline.time.dtype)
-    known = _read_known(previous, schema["start"])
+    known = [] if previous is None else read_rows(previous, schema["start"], "previous")
     names = dict.fromkeys(
         s.model for s in space.signals if len(space.timeline) > MIN_REFERENCE_SLOTS
     )

@@ -1,14 +1,12 @@
 """An incident's segment and the other rows over time."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import polars as pl
 
 from polars_regmetrics._analysis.base.context import AnalysisContext
 from polars_regmetrics._analysis.base.defaults import choose_dense_metric
 from polars_regmetrics._analysis.incidents.signals import UNPREDICTED
 from polars_regmetrics._analysis.incidents.timeline import Timeline
+from polars_regmetrics._analysis.incidents.tracking import read_rows
 from polars_regmetrics._analysis.scoring.evaluate import evaluate_groups
 from polars_regmetrics._core.errors import InputError
 from polars_regmetrics._definition.metric import Metric
@@ -20,26 +18,28 @@ _MAX_POINT_COUNT = 130
 
 def compute_history(
     context: AnalysisContext,
-    incident: Mapping[str, Any],
+    incidents: pl.DataFrame,
     metric: Metric | None = None,
     min_rows: int = 1,
 ) -> pl.DataFrame:
     """Return the `value` by `period` of the rows that are `inside` the segment, and of the others.
 
-    `incident` is a row of `find_incidents`. A period has at least `min_rows` rows.
+    The segment is that of the first row of `incidents`. A period has at least `min_rows` rows.
     """
-    name, is_count = incident["predicted"], incident["metric"] == UNPREDICTED
     context = context.with_origin_time().with_pooled_rows()
+    timeline = Timeline.from_context(context)
+    (incident,) = read_rows(incidents.head(1), timeline.time.dtype, "incident")
+    name, is_count = incident["predicted"], incident["metric"] == UNPREDICTED
     context = context.with_models({name: context.roles.get_model(name, "model")})
     metric = metric or (
         choose_dense_metric(context.roles) if is_count else resolve_metric(incident["metric"])
     )
-    timeline = Timeline.from_context(context)
     try:
         sql = timeline.parse_segment(incident["where"])
     except ValueError:
         raise InputError(
-            f'The incident is not dated by "{timeline.time.name}". Pass a row of find_incidents on this data.'
+            f'The incident is not dated by "{timeline.time.name}". Pass a row of find_incidents '
+            "on this data."
         ) from None
     # The row conditions of a selection follow the segment, and alone they select every row.
     is_inside = pl.lit(True) if sql is None else pl.sql_expr(sql).fill_null(False)

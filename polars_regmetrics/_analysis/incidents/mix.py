@@ -18,6 +18,8 @@ from polars_regmetrics._inference.formula import Sums
 from polars_regmetrics._inference.rises import CLEAR_STATISTIC
 
 _SWEEP_COUNT = 10
+# Relative to its squared mean. An incident inflates the effects, so the variance needs a floor.
+_HALF_NORMAL_VARIANCE = math.pi / 2 - 1
 
 type Cells = tuple[tuple[Array, ...], Sums]
 """The codes in each column of a set's occupied cells, and their sums."""
@@ -71,6 +73,21 @@ def fit_effects(
     return effects
 
 
+def compute_row_variance(
+    signal: Signal, effects: Mapping[int, Array], cells: Mapping[tuple[int, ...], Cells]
+) -> float:
+    """Return the variance of a row within its bins, as that of one store among unequal ones."""
+    if signal.link != "log":
+        return signal.row_variance
+    # The mean square of a product of independent factors is the product of theirs.
+    mean_square = 1 + signal.row_variance
+    for column, effect in effects.items():
+        (codes,), sums = cells[column,]
+        moments = [sums[signal.denominator.key] @ effect[codes] ** power for power in range(3)]
+        mean_square /= moments[0] * moments[2] / moments[1] ** 2
+    return float(max(mean_square - 1, min(signal.row_variance, _HALF_NORMAL_VARIANCE)))
+
+
 def add_expected(
     context: AnalysisContext,
     signal: Signal,
@@ -81,6 +98,15 @@ def add_expected(
     if not effects:
         return context, signal
     is_in_memory = context.provider.is_in_memory
+    # Rows whose feature went missing are no new part of the mix, but the old rows with a fault.
+    effects = {
+        column: np.where(
+            [each.label == "is null" for each in binnings[column].bins],
+            signal.link == "log",
+            values,
+        )
+        for column, values in effects.items()
+    }
     parts = [
         # A row outside the provider's filter can have any code.
         map_indices(

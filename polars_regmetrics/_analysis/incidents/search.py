@@ -21,6 +21,9 @@ _SCREENED_SHARE = 2 / 3
 # The gain that each further column must add: about a chance fit at the 5% level.
 _COLUMN_PENALTY = 4
 _MASKING_SHARE = 0.03  # A third of the least rise that is reported by default.
+# The rest of a segment shares an incident if its loss rose by this share of the segment's rise.
+_SHARED_EXCESS = 1 / 4
+_NARROWER_COUNT = 3  # Each costs a pass.
 _POOLED_COUNT = 10  # Smaller candidates add more sampling noise than information.
 
 
@@ -43,6 +46,9 @@ class _Finding(NamedTuple):
     incident: Incident
     series: SlotSeries
 
+    def compute_rise(self) -> float:
+        return self.series.compute_rise(self.incident.start, self.incident.stop)
+
 
 def _sum_windows(sums: Sums, starts: Array | int, stops: Array) -> Sums:
     slots = np.arange(len(next(iter(sums.values()))))[:, None]
@@ -63,12 +69,14 @@ class ModelSearch:
         self._cells = SlotCells(space.candidates, list(self._totals), self._slot_count)
         self._cells.add_rows(space.cell_table)
         self._pending_chunks = set(self._cells.list_chunks())
+        self._exclusions: list[tuple[pl.Expr, int, int]] = []
 
     def exclude_rows(self, condition: pl.Expr, start: int, stop: int) -> None:
         """Take a segment's rows in some slots out of every candidate, and out of the other rows."""
         is_inside = (condition & self._space.timeline.select_rows(start, stop)).fill_null(False)
         cells, totals = self._space.sum_cells(self._specs, is_inside & self._remaining)
         self._remaining &= ~is_inside
+        self._exclusions.append((condition, start, stop))
         self._cells.add_rows(cells, np.subtract)
         removed = self._space.read_slots(totals, self._specs)
         totals_before = self._totals
@@ -193,35 +201,94 @@ class ModelSearch:
                 break
             _, incident, series = self._choose_finding(findings)
             window = Rises(np.array([incident.start]), np.array([incident.stop]))
-            incident = replace(
-                incident, stop=series.find_end(window, self._options.min_rows * _SCREENED_SHARE)
-            )
-            sums = self._space.sum_segment(incident.signal, incident.condition & self._remaining)
-            parts = (
-                sum_slots(sums, a, b)
-                for a, b in ((incident.start, incident.stop), (0, incident.start))
-            )
-            if incident.signal.is_shared(*parts):
-                incidents.append(incident)
+            stop = series.find_end(window, self._options.min_rows * _SCREENED_SHARE)
+            incident = replace(incident, start=series.trim_start(incident.start, stop), stop=stop)
+            parts = self._sum_parts(incident, incident.condition & self._remaining)
+            if incident.signal.is_shared(*parts) and self._is_separate(incident):
+                incidents = [*(x for x in incidents if not self._is_part(x, incident)), incident]
             self.exclude_rows(incident.condition, incident.start, incident.stop)
         return incidents
 
+    def _sum_parts(self, incident: Incident, condition: pl.Expr) -> tuple[Sums, Sums]:
+        """Return the sums on the rows of `condition` in the incident's slots, and before them."""
+        sums = self._space.sum_segment(incident.signal, condition.fill_null(False))
+        return sum_slots(sums, incident.start, incident.stop), sum_slots(sums, 0, incident.start)
+
+    @ignore_float_errors
+    def compute_excess(self, incident: Incident, condition: pl.Expr) -> tuple[float, float]:
+        """Return the rise of the loss on the rows of `condition`, and their number."""
+        signal, (inside, before) = incident.signal, self._sum_parts(incident, condition)
+        excess = np.nan_to_num(signal.compute_loss(inside) - signal.compute_loss(before))
+        return excess.item(), inside[signal.row_count.key].item()
+
+    def is_confined(self, incident: Incident, rows: pl.Expr, condition: pl.Expr) -> bool:
+        """Return whether the `rows` outside `condition` have little of the incident's rise."""
+        total, rest = (
+            self.compute_excess(incident, each)[0]
+            for each in (rows, rows & ~condition.fill_null(False))
+        )
+        return rest < _SHARED_EXCESS * total
+
+    def _is_separate(self, incident: Incident) -> bool:
+        """Return whether the rise remains when the reference also lacks the excluded segments."""
+        excluded = [
+            condition.fill_null(False)
+            for condition, start, stop in self._exclusions
+            if start < incident.stop and incident.start < stop
+        ]
+        if not excluded:
+            return True
+        parts = self._sum_parts(incident, incident.condition & ~pl.any_horizontal(excluded))
+        has_rows = all(part[incident.signal.row_count.key].item() for part in parts)
+        return not has_rows or incident.signal.is_material(*parts, self._options.min_ratio).item()
+
+    @ignore_float_errors
+    def _is_part(self, part: Incident, whole: Incident) -> bool:
+        """Return whether `part` is within `whole`, at its dates, and like the rest of it."""
+        offset = max(abs(part.start - whole.start), abs(part.stop - whole.stop))
+        if whole.sql is None or offset > _SHARED_EXCESS * (part.stop - part.start):
+            return False
+        is_inside, is_whole = (each.condition.fill_null(False) for each in (part, whole))
+        if self.compute_excess(part, is_inside & ~is_whole)[1]:
+            return False
+        own, rest = (
+            np.divide(*map(part.signal.compute_loss, self._sum_parts(part, rows))).item()
+            for rows in (is_inside, is_whole & ~is_inside)
+        )
+        return bool(own < 2 * rest)
+
     def _choose_finding(self, findings: Sequence[_Finding]) -> _Finding:
-        """Return the best finding, but a segment that stands out before the rise of all rows."""
-        best = max(findings, key=lambda finding: finding.score)
-        if best.incident.sql is not None or best.incident.signal.link == "arcsine":
+        """Return the best finding, or a segment that holds its excess or stands out from it."""
+        best, *others = sorted(findings, key=lambda finding: -finding.score)
+        if best.incident.signal.link == "arcsine":
             return best
         # Excluding all rows would hide what else went wrong in those slots.
-        segments = sorted((f for f in findings if f.incident.sql), key=lambda f: -f.score)
-        return next((each for each in segments[:1] if self._exceeds_others(each.incident)), best)
+        segment = next((each for each in others if each.incident.sql), None)
+        if best.incident.sql is None and segment and self._exceeds_others(segment.incident):
+            best = segment
+        # A few rows with very large errors raise every segment that has them.
+        signal, start, stop = best.incident.signal, best.incident.start, best.incident.stop
+        steeper = {
+            each.incident.sql: each
+            for each in reversed(others)
+            if each.incident.signal is signal
+            and each.incident.sql != best.incident.sql
+            and max(start, each.incident.start) < min(stop, each.incident.stop)
+            and each.compute_rise() > best.compute_rise()
+        }
+        rows = best.incident.condition & self._remaining
+        for each in sorted(
+            steeper.values(), key=lambda each: (-round(each.compute_rise(), 9), -each.score)
+        )[:_NARROWER_COUNT]:
+            if self.is_confined(best.incident, rows, each.incident.condition):
+                return each
+        return best
 
     def _exceeds_others(self, incident: Incident) -> bool:
         """Return whether a segment's loss rose by more than the other rows', in absolute terms."""
-        signal, bounds = incident.signal, ((incident.start, incident.stop), (0, incident.start))
-        own = self._space.sum_segment(signal, incident.condition & self._remaining)
-        others = {key: values - own[key] for key, values in self._totals.items() if key in own}
+        is_inside = incident.condition.fill_null(False)
         segment, other = (
-            np.subtract(*(signal.compute_loss(sum_slots(sums, a, b)) for a, b in bounds)).item()
-            for sums in (own, others)
+            self.compute_excess(incident, rows & self._remaining)[0]
+            for rows in (is_inside, ~is_inside)
         )
-        return bool(segment > self._options.min_ratio * other)
+        return segment > self._options.min_ratio * other

@@ -156,6 +156,7 @@ class SearchSpace:
             effects = (
                 mix.fit_effects(signal, cells, sizes, options.min_ratio) if signal.planned else {}
             )
+            signal = replace(signal, row_variance=mix.compute_row_variance(signal, effects, cells))
             self.context, self.signals[index] = mix.add_expected(
                 self.context, signal, effects, binnings
             )

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,31 @@ type Row = dict[str, Any]
 NEW, ONGOING, RESOLVED = "new", "ongoing", "resolved"
 
 
+def read_rows(incidents: pl.DataFrame, dtype: pl.DataType, parameter: str) -> list[Row]:
+    """Return the rows of `incidents` with times of `dtype`. JSON and CSV store them as text."""
+    if incidents.is_empty():
+        return []
+    times = pl.col("start", "end")
+    if incidents.schema["start"] == pl.String and not dtype.is_numeric():
+        times = times.cast(pl.String).str.to_datetime(
+            time_unit="us", time_zone=getattr(dtype, "time_zone", None)
+        )
+    try:
+        return incidents.with_columns(times.cast(dtype)).to_dicts()
+    except pl.exceptions.PolarsError:
+        raise InputError(
+            f"{parameter} has times of type {incidents.schema['start']}, and the data's are "
+            f"{dtype}. Pass the result of find_incidents on the same table."
+        ) from None
+
+
 def carry_row(row: Row) -> Row:
     """Return a known incident that these rows say nothing new about."""
     return row | {"status": ONGOING if row["end"] is None else RESOLVED}
+
+
+def _compute_id(*parts: str) -> str:
+    return f"inc-{hashlib.sha256(repr(parts).encode()).hexdigest()[:8]}"
 
 
 class IncidentTracker:
@@ -47,17 +70,19 @@ class IncidentTracker:
             rows.append(carry_row(row))
             if incident is not None:
                 self._search.exclude_rows(incident.condition, incident.start, incident.stop)
-        others = []
+        others, refined = [], dict[str, Incident]()
         for incident in self._search.find_incidents(2 * self._options.k + len(lasting)):
-            if match := next((x for x in lasting if self._is_same(incident, x[1])), None):
-                lasting.remove(match)
-                rows.append(
-                    carry_row(self._describe(incident) | {"incident_id": match[0]["incident_id"]})
-                )
+            matches = [each for each in lasting if self._is_same(incident, each[1])]
+            if matches:
+                row, old = min(matches, key=lambda each: each[1].sql != incident.sql)
+                if self._is_refinement(incident, old):
+                    refined.setdefault(row["incident_id"], incident)
             # The search saw only the rows outside earlier incidents.
             elif (row := self._describe(incident))["impact"] > 0:
+                while any(row["incident_id"] == each["incident_id"] for each in known):
+                    row["incident_id"] = _compute_id(row["incident_id"])
                 others.append(row)
-        rows += (self._follow_up(row, incident) for row, incident in lasting)
+        rows += (self._follow_up(row, refined.get(row["incident_id"], old)) for row, old in lasting)
         others.sort(key=lambda row: (row["end"] is not None, -row["impact"]))
         return [*rows, *others[: self._options.k]]
 
@@ -95,18 +120,31 @@ class IncidentTracker:
         has_same_dates = abs(found.start - known.start) <= max(shared_slots, 1)
         return bool(2 * both >= (min(first, second) if has_same_dates else first + second - both))
 
+    def _is_refinement(self, found: Incident, known: Incident) -> bool:
+        """Return whether `found` is the better description. Added rows must share the excess."""
+        if known.start < MIN_REFERENCE_SLOTS:
+            return False
+        return len(found.columns) >= len(known.columns) or not self._search.is_confined(
+            found, found.condition, known.condition
+        )
+
     @ignore_float_errors
     def _follow_up(self, row: Row, incident: Incident) -> Row:
-        """Return a known incident that the search did not find again. Only evidence resolves it."""
+        """Return a known incident as it is now. Only its own errors resolve it."""
         signal, slot_count, options = incident.signal, len(self._timeline), self._options
         if incident.start == slot_count:
             return carry_row(row)
         sums = self._space.sum_segment(signal, incident.condition)
         if incident.start >= MIN_REFERENCE_SLOTS:
-            series = self._search.build_series(signal, sums, is_relative=False)
-            stop = series.find_end(
-                Rises(np.array([incident.start]), np.array([slot_count])), options.min_rows
+            bounds = 0, incident.start, (stop := incident.stop), slot_count
+            before, inside, after = (
+                signal.compute_loss(sum_slots(sums, *x)) for x in pairwise(bounds)
             )
+            # The search also ends an incident where the other rows rise to its level.
+            if not (2 * after < before + inside).item():
+                series = self._search.build_series(signal, sums, is_relative=False)
+                window = Rises(np.array([incident.start]), np.array([slot_count]))
+                stop = series.find_end(window, options.min_rows)
             return carry_row(
                 self._describe(replace(incident, stop=stop)) | {"incident_id": row["incident_id"]}
             )
@@ -134,9 +172,8 @@ class IncidentTracker:
         where = timeline.format_condition(
             start, stop, " AND ".join(filter(None, [incident.sql, *missing]))
         )
-        digest = hashlib.sha256(repr((signal.model, signal.name, where)).encode()).hexdigest()
         return {
-            "incident_id": f"inc-{digest[:8]}",
+            "incident_id": _compute_id(signal.model, signal.name, where),
             "predicted": signal.model,
             "metric": signal.name,
             "segment": incident.label,

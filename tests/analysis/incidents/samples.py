@@ -29,3 +29,23 @@ def build_rows(scale=1, offset=0, day_count=60):
     return frame.with_columns(
         day=to_date(0) + pl.duration(days=DAY), p=pl.col("y") - pl.lit(noise) * scale - offset
     )
+
+
+def build_panel(scale):
+    """Return 90 days of 60 stores, whose sizes are lognormal and grow with their `rank`."""
+    rng, rank = np.random.default_rng(0), pl.col("rank")
+    stores = pl.DataFrame(
+        {
+            "rank": range(60),
+            "region": ["east", "north", "south", "west"] * 15,
+            "format": rng.choice(["mall", "street", "outlet"], 60),
+            "p": np.sort(rng.lognormal(5, 1, 60)),
+        }
+    )
+    frame = stores.join(pl.DataFrame({"t": range(90)}), how="cross")
+    noise = pl.lit(pl.Series(rng.normal(0, 0.08, frame.height)))
+    return frame.with_columns(
+        store=pl.format("s{}", rank),
+        day=to_date(0) + pl.duration(days=DAY),
+        y=pl.col("p") * (1 + noise * scale),
+    ).drop("rank")

@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_regmetrics as prm
-from tests.analysis.incidents.samples import DAY, IN_PAIR, ROLES, build_rows, to_date
+from tests.analysis.incidents.samples import DAY, IN_PAIR, ROLES, build_panel, build_rows, to_date
 from tests.helpers import match_approx
 
 
@@ -144,7 +144,8 @@ def test_states_and_scans_give_the_result_of_rows(weight, tmp_path):
         lambda a: a.find_incidents(keys),
         lambda a: a.find_degraded_segments("is_late", False, keys),
     ):
-        assert (expected := analyze(rows))["segment"].to_list() == ["region = north & plan = pro"]
+        expected = analyze(rows)
+        assert expected["segment"].to_list() == ["region = north & plan = pro"]
         for audit in others:
             assert_frame_equal(analyze(audit), expected)
 
@@ -191,3 +192,36 @@ def test_search_past_the_limit_is_refused():
     frame = pl.DataFrame(rng.normal(size=(4000, 60))).with_row_index("t")
     with pytest.raises(prm.InputError, match="Lower depth"):
         prm.audit(frame, error="column_0", time="t").find_incidents()
+
+
+@pytest.mark.parametrize("factor", [5, 100])
+@pytest.mark.parametrize("rank", [30, 59])
+def test_incident_in_one_of_many_unequal_stores_names_the_store(rank, factor):
+    frame = build_panel(1 + (factor - 1) * ((pl.col("rank") == rank) & (DAY >= 45)))
+    ((segment, start, end),) = list_incidents(frame)
+    assert (segment, end) == (f"store = s{rank}", None)
+    assert abs(start - 45) <= 2
+
+
+def test_region_is_named_although_one_store_holds_most_of_its_loss():
+    frame = build_panel(1 + 3 * ((pl.col("region") == "west") & (DAY >= 45)))
+    frame = frame.with_columns(pl.col("y", "p") * (1 + 19 * (pl.col("store") == "s59")))
+    assert [row[0] for row in list_incidents(frame)] == ["region = west"]
+
+
+def test_rows_whose_label_turns_null_are_no_shift_in_the_mix():
+    is_broken = (pl.col("region") == "west") & (DAY >= 40)
+    frame = build_rows(1 + 9 * is_broken).with_columns(region=pl.when(~is_broken).then("region"))
+    assert list_incidents(frame) == [("all rows", 40, None)]
+
+
+def test_excluded_range_leaves_no_incident_in_the_other_rows():
+    age = pl.col("age")
+    frame = build_rows(age * age * (1 + 2 * (age.is_between(30, 44) & (DAY >= 45))) / 1000)
+    assert [row[1:] for row in list_incidents(frame)] == [(45, None)]
+
+
+def test_missing_predictions_are_dated_by_their_first_day():
+    frame = build_panel(1).filter(DAY <= 40)
+    frame = frame.with_columns(p=pl.when((pl.col("region") != "west") | (DAY < 40)).then("p"))
+    assert list_incidents(frame) == [("region = west", 40, None)]

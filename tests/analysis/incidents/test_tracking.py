@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 import polars_regmetrics as prm
 from polars_regmetrics._cli import main
-from tests.analysis.incidents.samples import DAY, IN_PAIR, ROLES, build_rows, to_date
+from tests.analysis.incidents.samples import DAY, IN_PAIR, ROLES, build_panel, build_rows, to_date
 
 ROWS = build_rows(1 + 2 * (IN_PAIR & DAY.is_between(20, 25)), day_count=40).drop("id", "age")
 
@@ -111,3 +111,33 @@ def test_labels_stay_text(tmp_path):
     assert run_command(tmp_path, 30, *options, rows=rows).exit_code == 0
     (row,) = pl.read_parquet(log).to_dicts()
     assert rows.filter(pl.sql_expr(row["where"])).height == row["n"]
+
+
+def replay_panel(scale, days, window_length):
+    frame, incidents = build_panel(scale), pl.DataFrame()
+    for day in days:
+        incidents = search_rows(frame.filter(DAY.is_between(day - window_length, day)), incidents)
+        yield incidents
+
+
+def test_incident_stays_ongoing_while_the_other_rows_rise_too():
+    is_broken = ((pl.col("region") == "west") & (DAY >= 40)) | DAY.is_between(48, 53)
+    tables = replay_panel(1 + 3 * is_broken, [45, 49, 52, 56, 60], 99)
+    statuses = [table.filter(segment="region = west")["status"].item() for table in tables]
+    assert statuses == ["new", *["ongoing"] * 4]
+
+
+def test_incident_keeps_its_segment_as_its_reference_leaves_the_window():
+    is_broken = (pl.col("region") == "west") & DAY.is_between(40, 72)
+    *_, table = replay_panel(1 + 3 * is_broken, [45, 62, 63, 64, 65, 70, 77], 29)
+    assert table["segment", "start", "status"].rows() == [
+        ("region = west", to_date(40), "resolved")
+    ]
+
+
+def test_incident_is_drawn_from_a_log_with_dates_as_text(tmp_path):
+    audit, path = prm.audit(ROWS.drop("t"), **ROLES), tmp_path / "incidents.json"
+    audit.find_incidents().write_json(path)
+    expected = prm.report.plot_incident(audit).to_dict()
+    for incident in (path, pl.read_json(path)):
+        assert prm.report.plot_incident(audit, incident).to_dict() == expected
