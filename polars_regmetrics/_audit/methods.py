@@ -1,5 +1,6 @@
 """`Audit`: one method for each analysis."""
 
+import html
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -68,18 +69,30 @@ class Audit:
     def __init__(self, runner: AnalysisRunner, selections: Sequence[_Selection] = ()) -> None:
         self._runner, self._selections = runner, selections
 
-    def __repr__(self) -> str:
+    def _describe_roles(self) -> tuple[dict[str, str], str]:
+        """Return the columns of each role, and the assumptions."""
         roles = self._runner.roles
         try:
             roles, assumption = self._run(lambda c: (c.roles, describe_assumptions(c)))
         except InputError as error:
             assumption = str(error)
-        parts = [f"{'error' if roles.actual is None else 'predicted'}={list(roles.models)}"]
-        if roles.actual is not None:
-            parts.insert(0, f"actual={_format_column(roles.actual)}")
+        parts = {} if roles.actual is None else {"actual": _format_column(roles.actual)}
+        parts["error" if roles.actual is None else "predicted"] = str(list(roles.models))
         if roles.weight is not None:
-            parts.append(f"weight={_format_column(roles.weight)}")
-        return f"<Audit {', '.join(parts)}; {assumption}>"
+            parts["weight"] = _format_column(roles.weight)
+        return parts, assumption
+
+    def __repr__(self) -> str:
+        parts, assumption = self._describe_roles()
+        return f"<Audit {', '.join(map('='.join, parts.items()))}; {assumption}>"
+
+    def _repr_html_(self) -> str:
+        parts, assumption = self._describe_roles()
+        rows = "".join(
+            f'<tr><th>{name}</th><td style="text-align: left">{html.escape(text)}</td></tr>'
+            for name, text in (parts | {"assumptions": assumption}).items()
+        )
+        return f"<table><caption>Audit</caption>{rows}</table>"
 
     def _resolve_labels(self, *arguments: Any) -> list[Any]:
         """Return `arguments`, with the column's name for a pandas label such as 0."""

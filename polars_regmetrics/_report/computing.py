@@ -49,9 +49,17 @@ def _compute_metric_results(inputs: ReportInputs) -> dict[str, MetricResults]:
                 calls[section.id] |= {name: call} if call else {}
         names = inputs.detailed_models.roles.models
         selector = FindingSelector(inputs, metric, tables, overlaps)
-        findings = dict(zip(names, context.map_tasks(selector.select_findings, names), strict=True))
+        selected, decision = context.run_tasks(
+            partial(context.map_tasks, selector.select_findings, names),
+            partial(inputs.decide_model, metric, tables),
+        )
+        findings = dict(zip(names, selected, strict=True))
+        if decision.start is not None:
+            tables["recent_leaderboard"] = exported["recent_leaderboard"] = (
+                decision.ranking.leaderboard
+            )
         return MetricResults(
-            metric, tables, exported, calls, inputs.rankings[metric.name], findings
+            metric, tables, exported, calls, inputs.rankings[metric.name], decision, findings
         )
 
     results = context.map_tasks(gather_results, inputs.metrics.values())
@@ -100,6 +108,7 @@ def compute_report(context: AnalysisContext, options: ReportOptions) -> ReportRe
         actual_name=actual_name and actual_name.lstrip("§"),
         is_weighted=roles.weight is not None,
         omitted_titles=[each.title for each in SECTIONS if each.needs_rows and not has_rows],
+        omissions=inputs.omissions,
         backtest=roles.backtest,
         segment_names=inputs.segment_names,
         exclusion_reasons=inputs.segment_columns.exclusion_reasons,

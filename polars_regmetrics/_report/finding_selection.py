@@ -16,6 +16,7 @@ from polars_regmetrics._analysis.segments.search import RESULT_SCHEMA
 from polars_regmetrics._definition.metric import Metric
 from polars_regmetrics._inference import testing
 from polars_regmetrics._report.inputs import ReportInputs
+from polars_regmetrics._report.leaderboard import IS_LASTING
 from polars_regmetrics._report.options import CONFIDENCE_LEVEL
 
 type Row = Mapping[str, Any]
@@ -31,7 +32,10 @@ _MIN_BROAD_RELATIVE_EXCESS = 0.5
 _MIN_LEADING_COVERAGE_GAP = 0.1
 _IS_MAJORITY = pl.col("n") > pl.col("n").sum().over("column") / 2
 _TABLE_NAMES = frozendict(
-    segment="worst_segments", regression="worst_segments_vs_baseline", overfit="split_gap"
+    incident="incidents",
+    segment="worst_segments",
+    regression="worst_segments_vs_baseline",
+    overfit="split_gap",
 )
 
 
@@ -49,6 +53,8 @@ class ModelFindings(NamedTuple):
     findings: Sequence[Finding]
     is_bias_significant: bool | None
     """None where the bias is untested."""
+    improvement: Row | None
+    """A lasting change for the better."""
 
 
 def count_overlaps(context: AnalysisContext, found: Iterable[pl.DataFrame]) -> Overlaps:
@@ -63,6 +69,11 @@ def count_overlaps(context: AnalysisContext, found: Iterable[pl.DataFrame]) -> O
     conditions = [pl.all_horizontal(map(pl.sql_expr, sorted(pair))) for pair in pairs]
     counts = count_rows(context, conditions)[1:] if pairs else []
     return dict(zip(pairs, counts, strict=True))
+
+
+def _is_concurrent(change: Row, incident: Row) -> bool:
+    is_later = incident["end"] is not None and change["start"] > incident["end"]
+    return change["end"] >= incident["start"] and not is_later
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,20 +93,34 @@ class FindingSelector:
         found = defaultdict[str, list[Finding]](list)
         for kind, table in families.items():
             found[kind] = [Finding(kind, row) for row in compress(table.to_dicts(), passed[kind])]
-        segments = found["segment"] + found["majority"]
+        incidents = found["incident"][:_MAX_CHANGE_COUNT]
+        changes = found["change"] + found["bias change"]
+        improvements = (
+            x.row for x in found["change"] if not x.row["is_worse"] and x.row["is_lasting"]
+        )
+        # An incident also shows as a change of all rows, and as a segment over all dates.
+        changes = [
+            each
+            for each in changes
+            if each.row["is_worse"] and not any(_is_concurrent(each.row, x.row) for x in incidents)
+        ]
+        labels = {each.row["segment"] for each in incidents}
+        segments = [each for each in found["segment"] if each.row["segment"] not in labels]
+        segments += found["majority"]
         segments = [each for each in segments if self._is_material(each.row)] or segments[:1]
         distinct = self._drop_duplicates(segments + found["regression"])
         by_kind = [
             [each for each in distinct if each.kind != "regression"],
             found["overfit"],
-            (found["change"] + found["bias change"])[:_MAX_CHANGE_COUNT],
+            (incidents + changes)[:_MAX_CHANGE_COUNT],
             [each for each in distinct if each.kind == "regression"][:1],
             found["coverage"][:1],
         ]
         # Each kind gets its first finding before any gets its second.
         interleaved = [each for turn in zip_longest(*by_kind) for each in turn if each]
         selected = sorted(interleaved[:_MAX_FINDING_COUNT], key=self._compute_impact, reverse=True)
-        return ModelFindings(selected, bool(found["bias"]) if "bias" in families else None)
+        is_biased = bool(found["bias"]) if "bias" in families else None
+        return ModelFindings(selected, is_biased, next(improvements, None))
 
     def _list_families(self, model: str) -> dict[str, pl.DataFrame]:
         """Return each family of tests as a table with `q_value`."""
@@ -123,13 +148,15 @@ class FindingSelector:
         return families
 
     def _rank_changes(self, model: str) -> pl.DataFrame:
-        """Return the changes of `model` and the others' deteriorations, one for each start."""
+        """Return the changes of `model`, one for each start, and whether each `is_worse`."""
         value, reference, metric = pl.col("value"), pl.col("reference_value"), self.metric
-        is_selected, is_own = pl.col("metric") == metric.name, pl.col("predicted") == model
-        is_worse = (metric.to_loss(value) > metric.to_loss(reference)).fill_null(True)
+        is_selected = pl.col("metric") == metric.name
+        is_higher = pl.when(is_selected).then(metric.to_loss(value) > metric.to_loss(reference))
+        is_worse = is_higher.otherwise(value.abs() > reference.abs()).fill_null(True)
+        changes = self.by_name["trends"].filter(pl.col("predicted") == model)
+        changes = changes.with_columns(is_worse=is_worse, is_lasting=IS_LASTING)
         excess = (value - reference).abs() * pl.col("n")
-        changes = self.by_name["trends"].filter(is_own | (is_selected & is_worse))
-        ranked = changes.sort(is_selected, is_worse, is_own, excess, descending=True)
+        ranked = changes.sort(is_selected, "is_worse", excess, descending=True)
         return ranked.unique("start", keep="first", maintain_order=True)
 
     def _test_majorities(self, segments: pl.DataFrame, model: str) -> pl.DataFrame:
@@ -188,6 +215,10 @@ class FindingSelector:
         match finding.kind:
             case "segment" | "regression":
                 return float(row["impact"])
+            case "incident" if row["end"] is None:
+                return np.inf
+            case "incident" if row["metric"] == self.metric.name:
+                return self._compute_excess(row) * int(row["n"]) / self.inputs.rows.counts.used
             case "coverage":
                 is_large = abs(row["observed"] - row["level"]) >= _MIN_LEADING_COVERAGE_GAP
                 return np.inf if is_large else 0.0

@@ -1,6 +1,6 @@
 """The rows, the models and the metrics of a report, and the results that its sections share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, wraps
 from typing import Any
 
@@ -23,7 +23,7 @@ from polars_regmetrics._definition.metric import Metric
 from polars_regmetrics._report import metric_choice
 from polars_regmetrics._report.calls import format_call
 from polars_regmetrics._report.data_checks import list_model_like_columns
-from polars_regmetrics._report.leaderboard import Ranking, build_ranking
+from polars_regmetrics._report.leaderboard import Decision, Ranking, build_ranking, find_last_change
 from polars_regmetrics._report.options import CONFIDENCE_LEVEL, MAX_DETAILED_MODELS, ReportOptions
 
 _MAX_SEGMENT_COLUMNS = 6
@@ -49,10 +49,12 @@ class ReportInputs:
     Attributes:
         all_models: The context of all scored models, without the reference rows.
         with_reference: The same with the reference rows.
+        omissions: A sentence for each search that could not run.
     """
 
     def __init__(self, context: AnalysisContext, options: ReportOptions) -> None:
         self.options, self.shared_results = options, dict[object, Any]()
+        self.omissions: list[str] = []
         metric = options.metric or defaults.choose_dense_metric(context.roles)
         require_testable(metric, "The report")
         check_number("min_rows", options.min_rows, at_least=1, whole=True)
@@ -156,6 +158,22 @@ class ReportInputs:
         )
         rankings = self.all_models.map_tasks(rank_by, self.metrics.values())
         return dict(zip(self.metrics, rankings, strict=True))
+
+    def decide_model(self, metric: Metric, tables: Mapping[str, pl.DataFrame]) -> Decision:
+        """Return the ranking since the last lasting change, if that says more than all rows do."""
+        overall = self.rankings[metric.name]
+        start = find_last_change(tables, metric, overall)
+        if start is None:
+            return Decision(overall)
+        context = self.ranked_models
+        (profile,) = context.with_origin_time().get_time_profiles()
+        context = context.filter_rows(profile.time >= pl.lit(start, profile.dtype))
+        values = evaluate.evaluate_metrics(context, None, {metric.name: metric}, CONFIDENCE_LEVEL)
+        recent = build_ranking(context, self.rows, values, self.options.baseline, metric)
+        is_decisive = set(overall.contenders) - set(recent.contenders) or (
+            recent.leader not in overall.contenders
+        )
+        return Decision(recent, start) if is_decisive else Decision(overall)
 
     def list_finite_metrics(self) -> list[Metric]:
         """Return the metrics that are finite for every detailed model."""

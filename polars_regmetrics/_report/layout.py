@@ -17,6 +17,7 @@ from polars_regmetrics._report.sections import (
     errors,
     explorer,
     fit,
+    incidents,
     models,
     over_time,
     splits,
@@ -46,6 +47,7 @@ _ROW_FLAGS = frozendict(is_by_metric=False, needs_rows=True)
 SECTIONS = (
     _build_section("summary", "Summary", summary, is_by_metric=False),
     _build_section("models", "Models", models),
+    _build_section("incidents", "Incidents", incidents, is_by_metric=False),
     _build_section("backtest", "Backtest", backtest),
     _build_section("worst-segments", "Worst segments", worst_segments),
     _build_section("explorer", "Segment explorer", explorer),
@@ -70,7 +72,10 @@ class MergedSection:
 
 def list_views(results: ReportResults, unit: str | None) -> list[View]:
     """Return a view for each metric and model. The page opens with the first."""
-    indices, first = explorer.index_segments(results), results.leading.ranking.default_model
+    indices, first = (
+        explorer.index_segments(results),
+        results.leading.decision.ranking.default_model,
+    )
     return [
         View(results, selected, model, unit, indices)
         for selected in results.by_metric.values()

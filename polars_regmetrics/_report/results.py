@@ -12,7 +12,7 @@ from polars_regmetrics._core.roles import Backtest
 from polars_regmetrics._definition.metric import Metric
 from polars_regmetrics._report import data_checks
 from polars_regmetrics._report.finding_selection import ModelFindings
-from polars_regmetrics._report.leaderboard import Ranking
+from polars_regmetrics._report.leaderboard import Decision, Ranking
 from polars_regmetrics._report.metric_choice import MetricChoice
 from polars_regmetrics._report.options import ReportOptions
 
@@ -29,6 +29,7 @@ class MetricResults:
     calls: Mapping[str, Mapping[str, str]]
     """By section's id and table's name, the public call that returns the table."""
     ranking: Ranking
+    decision: Decision
     findings: Mapping[str, ModelFindings]
     """By model."""
 
@@ -51,6 +52,7 @@ class ReportResults:
     is_weighted: bool
     omitted_titles: Sequence[str]
     """The sections that need rows, where the data has only sums."""
+    omissions: Sequence[str]
     backtest: Backtest
     segment_names: Sequence[str]
     exclusion_reasons: Mapping[str, str]

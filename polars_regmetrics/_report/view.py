@@ -12,6 +12,7 @@ import polars as pl
 from polars_regmetrics._charts.drawing import list_models
 from polars_regmetrics._charts.formatting import format_metric_value, get_metric_title
 from polars_regmetrics._definition.metric import Metric
+from polars_regmetrics._definition.naming import resolve_metric
 from polars_regmetrics._report.blocks import Cell, Figure, FigureSpec
 from polars_regmetrics._report.results import MetricResults, ReportResults
 
@@ -128,6 +129,10 @@ class View:
         """Return the selected model's rows of the table `name`. It is empty without that table."""
         table = self.tables.get(name)
         return pl.DataFrame() if table is None else table.filter(table["predicted"] == self.model)
+
+    def get_unit(self, name: str) -> str:
+        """Return the unit of the metric `name`."""
+        return (self.results.headline_metrics.get(name) or resolve_metric(name)).definition.unit
 
     def get_row(self, name: str) -> Row:
         """Return the first row of `filter_table`, or an empty one."""

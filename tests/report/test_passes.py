@@ -47,9 +47,10 @@ def test_shared_passes_give_tables_of_rows_in_memory(monkeypatch):
     monkeypatch.setattr(passes, "_MAX_BATCH_BYTES", 2**17)
     frame, options = build_frame(6000, 2), {"segments": ["area", "shop"], "split": "split"}
     streamed, expected = (create_point_audit(x).report(**options) for x in (frame.lazy(), frame))
-    assert streamed.tables.keys() == expected.tables.keys()
-    for name, table in expected.tables.items():
-        assert_frame_equal(streamed.tables[name], table, rel_tol=1e-7)
+    assert expected.tables.keys() ^ streamed.tables.keys() == {"incidents", "incident_history"}
+    assert "Incidents were not searched" in streamed.to_html()
+    for name, table in streamed.tables.items():
+        assert_frame_equal(table, expected.tables[name], rel_tol=1e-7)
 
 
 @pytest.mark.usefixtures("without_cache")

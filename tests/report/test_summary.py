@@ -27,7 +27,7 @@ def test_summary_states_injected_effects_and_row_counts():
         f"Average miss {errors[0].mean():#.3g} min",
         f"Worst tenth of misses {errors[0].quantile(0.9, 'linear'):#.3g} min or more",
         "Where distance >= 2000",
-        "The bias of “ridge” ",
+        "Across all rows, bias has been ",
         f"{scored.height:,} of 12,000 rows were used",
         f"{test_rows.height - scored.height} have no actual",
         "Rows that are close in “date” may go wrong together",
@@ -149,7 +149,7 @@ def test_rising_error_is_stated_in_observed_values():
     changes = report.tables["trends"].filter(metric="mae")
     assert changes.height
     assert changes.select(pl.min_horizontal("value", "reference_value").min()).item() > 0
-    assert "The MAE of “e”" in get_summary_text(report)
+    assert "Across all rows, MAE has been" in get_summary_text(report)
 
 
 def test_summary_and_log_report_too_few_sampling_units(caplog):

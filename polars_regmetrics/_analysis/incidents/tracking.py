@@ -173,7 +173,9 @@ class IncidentTracker:
             start, stop, " AND ".join(filter(None, [incident.sql, *missing]))
         )
         return {
-            "incident_id": _compute_id(signal.model, signal.name, where),
+            "incident_id": _compute_id(
+                signal.model, signal.name, incident.label, str(timeline.starts[start])
+            ),
             "predicted": signal.model,
             "metric": signal.name,
             "segment": incident.label,

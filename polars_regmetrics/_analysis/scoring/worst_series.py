@@ -27,12 +27,12 @@ def _select_worst(table: pl.DataFrame, metric: Metric, keys: list[str], count: i
 
 
 def list_worst_series(
-    context: AnalysisContext, metrics: Mapping[str, Metric], min_rows: int
+    context: AnalysisContext, metrics: Mapping[str, Metric]
 ) -> dict[str, pl.DataFrame]:
     """Return, for each of `metrics`, each model's series with the worst `value`, in order."""
     grouping = group_by_columns(context.roles.backtest.series)
     table = evaluate_groups(context, grouping, metrics, None)
-    table = table.filter(pl.col("n") >= min_rows).with_columns(
+    table = table.filter(pl.col("n") > 0).with_columns(
         series=build_series_label(grouping.key_names)
     )
     return {

@@ -60,7 +60,7 @@ def _evaluate_steps(inputs: ReportInputs) -> list[PageTable]:
         arguments = {"by": column, "metrics": [*metrics.values()], "ci": CONFIDENCE_LEVEL}
         call = inputs.format_call(context, "evaluate", **arguments)
         call += f'.rename({{{json.dumps(column, ensure_ascii=False)}: "period"}})'
-        return hide_small_rows(PageTable(name, table, call), inputs.options.min_rows, "period")
+        return hide_small_rows(PageTable(name, table, call), 1, "period")
 
     columns = {"by_horizon": HORIZON, "by_cutoff": backtest.cutoff or backtest.origin}
     items = (
@@ -83,7 +83,7 @@ def _find_worst_series(inputs: ReportInputs) -> dict[str, dict[str, pl.DataFrame
     )
     if not roles.backtest.series:
         return {}
-    worst = worst_series.list_worst_series(context, inputs.metrics, inputs.options.min_rows)
+    worst = worst_series.list_worst_series(context, inputs.metrics)
     has_forecasts = roles.actual is not None and roles.point_columns and context.provider.has_rows
     if len(profiles) != 1 or not has_forecasts or not any(map(len, worst.values())):
         return {"worst_series": worst}
@@ -131,11 +131,17 @@ def _describe_best_set(view: View) -> str:
 def _describe_horizons(view: View) -> str:
     if not (table := view.filter_table("by_horizon")).height:
         return ""
-    first, last = (
+    points = [
         f"{view.format_value(value)} at horizon {format_time(period)}"
-        for period, value in table["period", view.metric.name][[0, -1]].iter_rows()
+        for period, value in table["period", view.metric.name].iter_rows()
+    ]
+    text = f"The {view.title} of {view.name} goes from {points[0]} to {points[-1]}."
+    worst = view.metric.to_loss(table[view.metric.name]).arg_max()
+    return (
+        text
+        if worst in (None, 0, len(points) - 1)
+        else f"{text} Its worst is {points[worst or 0]}."
     )
-    return f"The {view.title} of {view.name} goes from {first} to {last}."
 
 
 def _describe_worst_series(view: View) -> str:

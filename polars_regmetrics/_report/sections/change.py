@@ -112,7 +112,7 @@ def _compute_effects(inputs: ReportInputs, metric: Metric) -> list[PageTable]:
 def _list_degraded_segments(
     inputs: ReportInputs, metric: Metric, split_count: int
 ) -> list[PageTable]:
-    if split_count > _MAX_SEARCHED_SPLITS or not inputs.context.provider.has_rows:
+    if split_count > _MAX_SEARCHED_SPLITS:
         return []
     call = inputs.format_call(
         inputs.context,

@@ -17,6 +17,7 @@ from polars_regmetrics._engine.planning.grouping import GroupKeys
 from polars_regmetrics._report.blocks import Block, Cell, Figure, Paragraph, Table
 from polars_regmetrics._report.calls import PageTable, hide_small_rows
 from polars_regmetrics._report.inputs import ReportInputs, run_once
+from polars_regmetrics._report.leaderboard import IS_LASTING
 from polars_regmetrics._report.options import CONFIDENCE_LEVEL
 from polars_regmetrics._report.sections.summary.findings import describe_change
 from polars_regmetrics._report.view import (
@@ -81,7 +82,8 @@ def render_blocks(view: View) -> Sequence[Block]:
     """Return the selected metric and the bias over time."""
     if not (periods := view.filter_table("over_time")).height:
         return []
-    changes = view.filter_table("trends").sort("start", maintain_order=True)
+    changes = view.filter_table("trends").with_columns(is_lasting=IS_LASTING)
+    changes = changes.sort("start", maintain_order=True)
     sentences = [describe_change(view, row) for row in changes.head(_MAX_LISTED_CHANGES).to_dicts()]
     if omitted_count := changes.height - len(sentences):
         sentences.append(f"{format_count(omitted_count, 'more change')} passed the test.")

@@ -28,8 +28,9 @@ def render_data_notes(view: View) -> SentenceList:
     if results.omitted_titles:
         sentences.append(
             "This page is built from saved sums, so it omits the sections that need rows: "
-            f"{', '.join(results.omitted_titles)}, and the segments that got worse."
+            f"{', '.join(results.omitted_titles)}."
         )
+    sentences += results.omissions
     if len(results.models) < len(results.scored_models):
         sentences.append(
             f"All {len(results.scored_models):,} models are ranked. "

@@ -4,6 +4,7 @@ import math
 
 import polars as pl
 
+from polars_regmetrics._charts.formatting import format_time
 from polars_regmetrics._report.blocks import Paragraph
 from polars_regmetrics._report.view import Row, View, explain_metric, join_names, quote_name
 
@@ -15,7 +16,7 @@ _REASONS = frozendict(
 
 def render_decision(view: View) -> list[Paragraph]:
     """Return the metric in use, the headline, and the evidence for it."""
-    ranking, choice = view.selected.ranking, view.results.choice
+    ranking, choice = view.selected.decision.ranking, view.results.choice
     basis = f"Judged by {explain_metric(view.metric)}."
     if choice.reason and view.metric is choice.leading:
         basis += f" {_REASONS[choice.reason]}"
@@ -29,13 +30,31 @@ def render_decision(view: View) -> list[Paragraph]:
         headline, sentences = _describe_single_model(view, leader)
     else:
         headline, advice = _choose_headline(view)
-        sentences = [_describe_gap(view, leader), *_describe_other_leaders(view), advice]
+        sentences = [_describe_window(view), _describe_gap(view, leader)]
+        sentences += [*_describe_other_leaders(view), advice]
+        if _is_constant_as_good(view):
+            headline = "No model has a lower RMSE than always predicting the average."
     evidence = " ".join(filter(None, sentences))
     return [
         Paragraph(basis, "basis"),
         Paragraph(headline, "headline"),
         Paragraph(evidence, "evidence"),
     ]
+
+
+def _is_constant_as_good(view: View) -> bool:
+    table = view.tables.get("against_constant")
+    return table is not None and (table["rmse_ratio"].fill_null(0) >= 1).all()
+
+
+def _describe_window(view: View) -> str:
+    if (start := view.selected.decision.start) is None:
+        return ""
+    name, value = view.selected.ranking.leaderboard["predicted", "value"].row(0)
+    return (
+        f"The errors changed on {format_time(start)}, so this is decided on the rows since then. "
+        f"Over all rows, {quote_name(name)} leads with {view.format_value(value)}. Since then,"
+    )
 
 
 def _describe_single_model(view: View, row: Row) -> tuple[str, list[str]]:
@@ -53,21 +72,26 @@ def _describe_single_model(view: View, row: Row) -> tuple[str, list[str]]:
     if row["value_lo"] is not None:
         low, high = view.format_value(row["value_lo"]), view.format_value(row["value_hi"])
         sentences.append(f"Allowing for chance, that figure is between {low} and {high}.")
-    constant = view.tables.get("against_constant")
-    if constant is not None and (constant["rmse_ratio"][0] or 0) >= 1:
+    if _is_constant_as_good(view):
         return headline, [*sentences, "Always predicting the average would do as well or better."]
     return headline, [*sentences, "No other model was scored, so there is no ranking."]
 
 
 def _choose_headline(view: View) -> tuple[str, str]:
     """Return the headline for several models, and the advice that follows the evidence."""
-    ranking, baseline = view.selected.ranking, view.results.options.baseline
+    ranking, baseline = view.selected.decision.ranking, view.results.options.baseline
     leader, table = quote_name(ranking.leader), ranking.against_leader
-    contenders = [ranking.leader, *ranking.unbeaten_models]
-    if len(contenders) == 1:
+    contenders = ranking.contenders
+    is_baseline_kept = baseline == ranking.default_model != ranking.leader
+    if len(contenders) == 1 and not is_baseline_kept:
         if view.metric.target is not None:
             return f"{leader} has the best {view.title}, and the lead is real.", ""
         action = "Keep" if ranking.leader == baseline else "Use"
+        if (start := view.selected.decision.start) is not None:
+            return (
+                f"{action} {leader}: it has had the best {view.title} since {format_time(start)}.",
+                "",
+            )
         return f"{action} {leader}: it has the best {view.title}, and the lead is real.", ""
     if len(tied := table.filter(rank=1)["predicted"].to_list()) > 1:
         return f"{join_names(tied)} tie for the lead in {view.title}.", "Choose among them by cost."
@@ -99,11 +123,12 @@ def _format_gap(view: View, gap: float) -> str:
 
 def _describe_gap(view: View, leader: Row) -> str:
     """Return the leader's advantage over its nearest unbeaten model, or over the runner-up."""
-    others = view.selected.ranking.against_leader.slice(1)
+    others = view.selected.decision.ranking.against_leader.slice(1)
     is_partial = pl.col("predicted").is_in(
         [excluded.model for excluded in view.results.excluded_groups]
     )
-    others = others.sort(pl.col("verdict") == "worse", is_partial, maintain_order=True)
+    is_contender = pl.col("predicted").is_in(view.selected.decision.ranking.contenders)
+    others = others.sort(~is_contender, is_partial, maintain_order=True)
     other = others.row(0, named=True)
     values = [view.format_value(row["value"]) for row in (leader, other)]
     if values[0] == values[1] or other["verdict"] == "unclear":
@@ -133,10 +158,10 @@ def _describe_gap(view: View, leader: Row) -> str:
 
 def _describe_other_leaders(view: View) -> list[str]:
     """Return a sentence for each other metric that would choose another model."""
-    leader, sentences = view.selected.ranking.leader, []
+    leader, sentences = view.selected.decision.ranking.leader, []
     named = {leader}
     for other in view.results.by_metric.values():
-        ranking = other.ranking
+        ranking = other.decision.ranking
         rank = ranking.leaderboard.filter(predicted=pl.lit(leader))["rank"].item()
         if other.metric.target is None and rank != 1 and ranking.leader not in named:
             named.add(ranking.leader)

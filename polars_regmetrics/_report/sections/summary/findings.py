@@ -38,6 +38,8 @@ def render_findings(view: View) -> SentenceList:
             f" The actuals differ widely in size, so a large {view.title} may only mean large "
             f"actuals. Select {get_metric_title(choice.relative.name)} to compare in proportion."
         )
+    if improvement := view.selected.findings[view.model].improvement:
+        note += f" Good news: {describe_change(view, improvement).replace('The', 'the', 1)}"
     sentences = tuple(_describe_finding(view, finding) for finding in findings)
     return SentenceList(f"Where it fails: {view.model}", sentences, "findings", note.strip())
 
@@ -57,9 +59,9 @@ def describe_change(view: View, row: Row) -> str:
     match row["kind"]:
         case "step":
             direction = "up" if is_higher else "down"
-            return (
-                f"{subject} steps {direction} from {reference} to {value} at {start} (until {end})."
-            )
+            if row["is_lasting"]:
+                return f"{subject} has been {value} since {start}, {direction} from {reference}."
+            return f"{subject} steps {direction} from {reference} to {value} {period}."
         case "mix":
             return f"{subject} moves from {reference} to {value} {period}, as series come or go."
         case "spike":
@@ -68,6 +70,21 @@ def describe_change(view: View, row: Row) -> str:
     return (
         f"{subject} {direction} over time, from {reference} to {value} between {start} and {end}."
     )
+
+
+def describe_incident(view: View, row: Row) -> str:
+    """Return one row of `find_incidents` as a sentence."""
+    unit, title = view.get_unit(row["metric"]), get_metric_title(row["metric"])
+    value, reference = (view.format_value(row[name], unit) for name in ("value", "reference_value"))
+    rows = f"Where {row['segment']}" if row["columns"] else "Across all rows"
+    start = format_time(row["start"])
+    if row["end"] is None:
+        state = f"has been {value} since {start}"
+    elif row["end"] == row["start"]:
+        state = f"was {value} at {start}"
+    else:
+        state = f"was {value} from {start} to {format_time(row['end'])}"
+    return f"{rows}, {title} {state} ({format_count(row['n'])}), against {reference} before."
 
 
 def _describe_best_model(view: View, where: str) -> str:
@@ -89,6 +106,8 @@ def _describe_finding(view: View, finding: Finding) -> tuple[str, Link]:
     row, options, title = finding.row, view.results.options, view.title
     value, reference = (view.format_value(row.get(name)) for name in ("value", "reference_value"))
     match finding.kind:
+        case "incident":
+            return describe_incident(view, row), Link("See the incident", "incidents")
         case "change" | "bias change":
             return describe_change(view, row), Link("See it over time", "over-time")
         case "overfit" if mix := describe_mix(view, row["split"]):

@@ -1,0 +1,99 @@
+"""The incidents: where and when a model's errors rose."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import polars as pl
+
+from polars_regmetrics._analysis.incidents.find_incidents import find_incidents, is_searchable
+from polars_regmetrics._analysis.incidents.history import compute_history
+from polars_regmetrics._analysis.incidents.space import IncidentOptions
+from polars_regmetrics._charts.formatting import format_time, get_metric_title
+from polars_regmetrics._charts.incident_charts import plot_history
+from polars_regmetrics._core.errors import InputError
+from polars_regmetrics._report.blocks import Block, Cell, Figure, Paragraph, Table
+from polars_regmetrics._report.calls import PageTable
+from polars_regmetrics._report.inputs import ReportInputs
+from polars_regmetrics._report.sections.summary.findings import describe_incident
+from polars_regmetrics._report.view import View, build_text_column, capitalize_text, format_count
+
+_MAX_DRAWN_COUNT = 2
+_POSITION = pl.int_range(pl.len()).over("predicted")
+
+
+def compute_tables(inputs: ReportInputs) -> Iterator[PageTable]:
+    """Yield the incidents, and the history of each model's first ones."""
+    context, metric = inputs.context, inputs.options.metric
+    if len(context.get_time_profiles()) != 1:
+        return
+    metric = metric if metric and is_searchable(context, metric) else None
+    names = [name for name in inputs.segment_names if name not in context.time_names]
+    min_rows = inputs.options.min_searched_rows
+    call = inputs.format_call(
+        context, "find_incidents", columns=names, metric=metric, min_rows=min_rows
+    )
+    # Each incident costs several passes, which a table too large for memory does not repay.
+    if context.provider.has_rows and not context.provider.is_in_memory:
+        inputs.omissions.append(
+            f"Incidents were not searched, as the table is too large for memory. Run {call}."
+        )
+        return
+    try:
+        table = find_incidents(context, names, metric, IncidentOptions(min_rows=min_rows), None)
+    except InputError as error:
+        inputs.omissions.append(f"Incidents were not searched: {error}")
+        return
+    yield PageTable("incidents", table, call)
+    drawn = table.with_columns(position=_POSITION).filter(pl.col("position") < _MAX_DRAWN_COUNT)
+
+    def trace_incident(row: pl.DataFrame) -> pl.DataFrame:
+        own = metric if metric and metric.name == row["metric"][0] else None
+        history = compute_history(context, row, own, inputs.options.min_rows)
+        return history.with_columns(position=row["position"][0])
+
+    if histories := context.map_tasks(trace_incident, drawn.iter_slices(1)):
+        yield PageTable("incident_history", pl.concat(histories))
+
+
+def render_blocks(view: View) -> Sequence[Block]:
+    """Return the selected model's incidents."""
+    if "incidents" not in view.tables:
+        return []
+    if not (table := view.filter_table("incidents")).height:
+        return [Paragraph(f"No incident of {view.name} was shown to be more than chance.", "lead")]
+    rows = table.to_dicts()
+    lead = describe_incident(view, rows[0])
+    if table.height > 1:
+        lead += f" The table has {format_count(table.height - 1, 'more incident')}."
+
+    def format_values(name: str) -> tuple[Cell, ...]:
+        return tuple(Cell(view.format_value(x[name], view.get_unit(x["metric"]))) for x in rows)
+
+    columns = (
+        build_text_column("Segment", table["segment"]),
+        ("From", tuple(Cell(format_time(row["start"])) for row in rows)),
+        ("To", tuple(Cell("ongoing" if x is None else format_time(x)) for x in table["end"])),
+        build_text_column("Rows", table["n"]),
+        ("Metric", tuple(Cell(get_metric_title(name)) for name in table["metric"])),
+        ("Value", format_values("value")),
+        ("Before", format_values("reference_value")),
+    )
+    export = view.selected.exported_tables["incidents"].filter(pl.col("predicted") == view.model)
+    return [
+        Paragraph(lead, "lead"),
+        *_build_figures(view),
+        Table(f"The incidents of {view.name}", columns, export),
+    ]
+
+
+def _build_figures(view: View) -> Iterator[Figure]:
+    histories = view.filter_table("incident_history")
+    for (position,), rows in histories.group_by("position", maintain_order=True):
+        name, segment = rows["metric", "segment"].row(0)
+        title = get_metric_title(name)
+        yield Figure(
+            f"incident_history {view.results.models.index(view.model)} {position}",
+            f"{capitalize_text(title)} over time: {segment}",
+            "The incident's dates are shaded.",
+            partial(plot_history, rows, title=title, unit=view.get_unit(name)),
+        )
