@@ -6,7 +6,7 @@ from functools import partial
 import polars as pl
 
 from benchmarks.reporting import build_parser, emit_table, is_selected
-from benchmarks.scorecard import catalogue, incidents
+from benchmarks.scorecard import catalogue, incidents, stories
 
 RUN_COUNT = 400
 REPORTED_SEED = 1_000_000
@@ -24,7 +24,8 @@ def main():
             {f"{case.scenario} {case.method}": i for i, case in enumerate(catalogue.CASES)},
         ),
         "coverage": (catalogue.measure_coverage, {name: name for name in catalogue.COVERAGE}),
-        "incidents": (catalogue.measure_incidents, {name: name for name in incidents.SCENARIOS}),
+        "incidents": (catalogue.measure_scenario, {name: name for name in incidents.SCENARIOS}),
+        "stories": (catalogue.measure_scenario, {name: name for name in stories.SCENARIOS}),
     }
     with ProcessPoolExecutor() as pool:
         for marker, (measure, arguments) in tables.items():

@@ -18,6 +18,7 @@ from benchmarks.scorecard import (
     placebos,
     segments,
     small_groups,
+    stories,
 )
 
 CASES = [
@@ -71,9 +72,9 @@ def measure_coverage(name, run_count, first_seed):
     return {"scenario": name, "least": shares[least], "metric": least, "most": most}
 
 
-def measure_incidents(name, run_count, first_seed):
+def measure_scenario(name, run_count, first_seed):
     """Return the row of the scenario `name`, with the mean of each of its outcomes."""
-    measure, share = incidents.SCENARIOS[name]
+    measure, share = (incidents.SCENARIOS | stories.SCENARIOS)[name]
     seeds = range(first_seed, first_seed + max(round(run_count * share), 1))
     means = pl.DataFrame(list(map(measure, seeds))).mean().row(0, named=True)
     result = "; ".join(f"{outcome}: {mean:.2f}" for outcome, mean in means.items())

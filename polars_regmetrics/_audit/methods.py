@@ -6,10 +6,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 
+from polars_regmetrics._analysis.base.row_sql import select_rows
 from polars_regmetrics._core.columns import Column, Columns
 from polars_regmetrics._core.errors import InputError, format_names
 from polars_regmetrics._core.output import check_output_path
@@ -49,7 +50,7 @@ lazy from polars_regmetrics._audit.levels import evaluate_levels
 lazy from polars_regmetrics._audit.runner import AnalysisRunner
 lazy from polars_regmetrics._io.incident_log import read_incidents
 lazy from polars_regmetrics._io.state_files import write_state
-lazy from polars_regmetrics._report.computing import compute_report
+lazy from polars_regmetrics._report.computing import compute_reports
 lazy from polars_regmetrics._report.document import Report, render_report
 lazy from polars_regmetrics._report.options import ReportOptions
 
@@ -143,6 +144,25 @@ class Audit:
         for name in names:
             self._runner.roles.get_model(name, "model")
         return Audit(self._runner, [*self._selections, partial(_select_models, [*names])])
+
+    def select_rows(self, where: str) -> Audit:
+        """Return an audit of some rows, with the roles and the scales of the whole table.
+
+        Args:
+            where: A SQL condition, such as the `where` of a segment or an incident.
+
+        Returns:
+            An `Audit`. The `where` of its segments also selects these rows.
+
+        Raises:
+            InputError: On an analysis, `where` is no condition on the table's columns.
+
+        Examples:
+            >>> errors = pl.DataFrame({"err": [5, -7], "shop": ["a", "b"]})
+            >>> errors.reg.audit(error="err").select_rows("shop = 'b'").evaluate()["mae"].item()
+            7.0
+        """
+        return Audit(self._runner, [*self._selections, partial(select_rows, where)])
 
     def select_complete_rows(
         self, split: Column | None = None, reference: object = "train"
@@ -822,6 +842,7 @@ class Audit:
         self,
         segments: Columns = None,
         *,
+        by: str | Literal[False] | None = None,
         baseline: str | None = None,
         split: Column | None = None,
         reference: object = "train",
@@ -834,8 +855,11 @@ class Audit:
 
         Args:
             segments: The columns to break the errors down by. By default, up to six without a role.
+            by: A column of up to 12 labels that must not be pooled, each of which gets its own
+                view. By default, one whose labels differ tenfold in scale and in the models
+                that they have. False pools all rows.
             baseline: The model to compare with. By default, the leader.
-            split: A column whose `reference` rows are used only to show overfitting.
+            split: A column whose `reference` rows are only compared with the others.
             reference: The value of `split` that marks the training rows.
             metric: The metric that the page opens with. By default as in `compare`, but wape
                 instead of mae where the actuals and the errors differ widely in size.
@@ -856,11 +880,15 @@ class Audit:
             ['new', 'old']
         """
         segments, baseline, split = self._resolve_labels(segments, baseline, split)
+        (by,) = self._resolve_labels(by) if by is not False else (by,)
         options = ReportOptions(
             resolve_optional_metric(metric), segments, baseline, split, reference, min_rows
         )
         results = self._run(
-            lambda c: compute_report(c, options), self._list_segment_keys(segments), split
+            lambda c: compute_reports(c, options, by),
+            self._list_segment_keys(segments),
+            split,
+            by or None,
         )
         return render_report(results, title, unit, get_input_paths(self))
 

@@ -81,7 +81,7 @@ def plot_cumulative(table: pl.DataFrame, style: ChartStyle) -> Spec:
 def plot_qq(table: pl.DataFrame, style: ChartStyle) -> Spec:
     """Draw the error quantiles against those of a normal distribution."""
     x = encode_number("z", "Normal quantile (standard deviations)", build_scale(table["z"]))
-    y_scale = build_scale(table["error"], table["normal"])
+    y_scale = {"zero": False}  # It fits the selected model, whatever another's extreme is.
     points = draw_layer(
         {"type": "circle", "size": 34, "opacity": 0.9},
         [Tooltip("level", "Quantile"), Tooltip("error", "Error"), Tooltip("normal", "If normal")],

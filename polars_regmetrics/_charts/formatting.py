@@ -25,7 +25,7 @@ def format_number(value: float | None, *, digits: int = 4, signed: bool = False)
     if value == 0:
         return "0"
     sign, exponent = "+" if signed else "", math.floor(math.log10(abs(value)))
-    if not -5 < exponent < 12:
+    if not -10 < exponent < 12:
         return f"{value:{sign}.{digits - 1}e}"
     return f"{value:{sign},.{max(digits - 1 - exponent, 0)}f}"
 

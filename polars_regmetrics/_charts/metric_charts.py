@@ -34,8 +34,11 @@ def select_worst_labels(
     return table, {"title": f"The {_MAX_DRAWN_LABELS} {adjective} of {count:,} segments"}
 
 
-def _list_tooltips(table: pl.DataFrame, label: str, unit: str) -> list[Tooltip]:
-    values = (Tooltip(field, title, unit) for field, title in _VALUE_TITLES.items())
+def _list_tooltips(
+    table: pl.DataFrame, label: str, unit: str, title: str = "Value"
+) -> list[Tooltip]:
+    titles = _VALUE_TITLES | {"value": title}
+    values = (Tooltip(field, name, unit) for field, name in titles.items())
     tooltips = [Tooltip("label", label, None), MODEL_TOOLTIP, *values, ROW_COUNT_TOOLTIP]
     return [tooltip for tooltip in tooltips if tooltip.field in table.columns]
 
@@ -67,7 +70,7 @@ def plot_dots(
         row_height = max(row_height, 6 * len(scale["domain"]) + 3)
     dots = draw_layer(
         {"type": "circle", "size": 40 if has_offsets else 64},
-        _list_tooltips(table, "Group", unit),
+        _list_tooltips(table, "Group", unit, style.format_title(title, unit)),
         x=_encode_value(table, style, title, unit, reference),
         opacity=style.encode_emphasis(),
         **channels,
@@ -158,7 +161,7 @@ def plot_lines(
     fill = {"condition": {"test": "datum.partial", "value": 0}, "value": 1}
     points = draw_layer(
         {"type": "point", "size": 45, "opacity": 1, "strokeWidth": 1.5},
-        _list_tooltips(table, "Period", unit),
+        _list_tooltips(table, "Period", unit, style.format_title(title, unit)),
         filters,
         x=x,
         y=y,

@@ -387,7 +387,9 @@ def check(audit: Audit, format: str | None, output: str | None, **options: Any) 
 @with_audit(
     COLUMNS,
     create_baseline_option(is_required=False),
-    create_column_option("--split", help="Its reference rows are used only to show overfitting."),
+    create_column_option("--by", help="Give each of its labels its own view."),
+    click.option("--pool", is_flag=True, help="Pool all rows, even targets of different scales."),
+    create_column_option("--split", help="Its reference rows are only compared with the others."),
     REFERENCE,
     METRIC,
     create_count_option("--min-rows", 10, 'Pool smaller segments as "other".'),
@@ -404,6 +406,10 @@ def check(audit: Audit, format: str | None, output: str | None, **options: Any) 
 )
 def report(audit: Audit, columns: tuple[str, ...], output: str, **options: Any) -> None:
     """One offline HTML page that says whether to ship a model."""
+    if options.pop("pool"):
+        if options["by"] is not None:
+            raise click.UsageError("--by separates the rows, and --pool pools them. Pass one.")
+        options["by"] = False
     path = audit.report(list(columns) or None, **_to_arguments(options)).save(output)
     # The message must not become part of a page that was written to standard output.
     click.echo(f"Wrote {path}", err=not path.is_file() or is_open_as(path, STDOUT))

@@ -40,6 +40,14 @@ class Tiles:
     tiles: tuple[Tile, ...]
 
 
+class Bar(NamedTuple):
+    """A figure's `label` and `text`, and its size as a `share` of the largest beside it."""
+
+    label: str
+    text: str
+    share: float
+
+
 @dataclass(frozen=True)
 class SentenceList:
     """Sentences under a `title`, each optionally with a link to its evidence."""
@@ -48,6 +56,8 @@ class SentenceList:
     sentences: tuple[tuple[str, Link | None], ...]
     role: str
     note: str = ""
+    bars: tuple[tuple[Bar, ...], ...] = ()
+    """For each sentence, the figures that it compares."""
 
 
 class Cell(NamedTuple):

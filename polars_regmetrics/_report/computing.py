@@ -1,15 +1,20 @@
 """Runs the tasks of all sections in step, so that they share their passes over the rows."""
 
 from collections import defaultdict
+from dataclasses import replace
 from functools import partial
+from typing import Literal
 
 from polars_regmetrics._analysis.base.context import AnalysisContext
 from polars_regmetrics._analysis.base.estimation import assumptions
-from polars_regmetrics._analysis.base.row_sql import build_row_sql
+from polars_regmetrics._analysis.base.row_selection import NoScorableRowError
+from polars_regmetrics._analysis.base.row_sql import build_row_sql, select_rows
 from polars_regmetrics._core.columns import list_columns
+from polars_regmetrics._core.errors import InputError
 from polars_regmetrics._core.schema import resolve_column
 from polars_regmetrics._definition.metric import Metric
-from polars_regmetrics._report import data_checks
+from polars_regmetrics._engine.binning.sql import format_identifier
+from polars_regmetrics._report import data_checks, groups
 from polars_regmetrics._report.calls import PageTable
 from polars_regmetrics._report.finding_selection import FindingSelector, count_overlaps
 from polars_regmetrics._report.inputs import ReportInputs
@@ -82,10 +87,41 @@ def _prefetch_profiles(inputs: ReportInputs) -> None:
     )
 
 
-def compute_report(context: AnalysisContext, options: ReportOptions) -> ReportResults:
-    """See `Audit.report`."""
-    inputs = ReportInputs(context, options)
-    context, rows = inputs.all_models, inputs.rows
+def compute_reports(
+    context: AnalysisContext, options: ReportOptions, by: str | Literal[False] | None
+) -> dict[str, ReportResults]:
+    """Return the results of each group by its label. See `Audit.report`."""
+    if by is None or by is False:
+        try:
+            inputs = ReportInputs(context, options)
+        except NoScorableRowError:
+            if by is False or (by := groups.find_separating_column(context)) is None:
+                raise
+        else:
+            is_searched = by is None and inputs.rows.skipping_models
+            if not (by := groups.find_separating_column(context) if is_searched else None):
+                return {"": _compute_report(inputs)}
+
+    def compute_group(where: str) -> ReportResults | NoScorableRowError:
+        try:
+            inputs = ReportInputs(select_rows(where, context), replace(options, where=where))
+        except NoScorableRowError as error:
+            return error
+        return _compute_report(inputs)
+
+    conditions = groups.list_groups(context, by)
+    found = dict(
+        zip(conditions, context.map_tasks(compute_group, conditions.values()), strict=True)
+    )
+    notes = [f"Where {label}: {x}" for label, x in found.items() if isinstance(x, InputError)]
+    results = {label: x for label, x in found.items() if isinstance(x, ReportResults)}
+    if not results:
+        raise InputError(" ".join(notes) or "No row can be scored: the data has no rows.")
+    return {label: replace(x, omissions=[*x.omissions, *notes]) for label, x in results.items()}
+
+
+def _compute_report(inputs: ReportInputs) -> ReportResults:
+    context, rows, options = inputs.all_models, inputs.rows, inputs.options
     by_metric, dependence, warning, excluded_groups, pooled_models, _ = context.run_tasks(
         partial(_compute_metric_results, inputs),
         partial(assumptions.get_dependence_names, context),
@@ -105,6 +141,7 @@ def compute_report(context: AnalysisContext, options: ReportOptions) -> ReportRe
         scored_models=list(rows.is_skipped),
         row_counts=rows.counts,
         row_sql=build_row_sql(rows),
+        split_sql=format_identifier(options.split) if isinstance(options.split, str) else None,
         actual_name=actual_name and actual_name.lstrip("§"),
         is_weighted=roles.weight is not None,
         omitted_titles=[each.title for each in SECTIONS if each.needs_rows and not has_rows],

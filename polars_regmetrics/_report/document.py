@@ -3,7 +3,7 @@
 import html
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
@@ -21,6 +21,7 @@ from polars_regmetrics._report.blocks import Figure, Table
 from polars_regmetrics._report.results import ReportResults
 from polars_regmetrics._report.runtime import load_runtime
 from polars_regmetrics._report.sections import explorer
+from polars_regmetrics._report.sections.summary.decision import render_headline
 from polars_regmetrics._report.view import View, capitalize_text, shorten_names
 
 _ASSETS = files(__package__) / "assets"
@@ -32,7 +33,7 @@ class Report:
 
     Attributes:
         title: The page's heading.
-        tables: The figures behind the page, by name, for the metric that it opens with.
+        tables: The figures behind the page, by name, for the view that it opens with.
         calls: For the tables that equal a public call, that call on a variable `audit`.
     """
 
@@ -41,6 +42,8 @@ class Report:
     calls: Mapping[str, str]
     _views: Sequence[View]
     _inputs: Collection[Path] = field(default=())
+    _groups: Mapping[str, Report] = frozendict()
+    """The report of each group of `by`, or of all rows under an empty label."""
 
     @cached_property
     def _sections(self) -> list[layout.MergedSection]:
@@ -90,13 +93,24 @@ class Report:
 
     def to_html(self) -> str:
         """Return the whole page."""
+        headlines = {label: render_headline(x._views[0]) for label, x in self._groups.items()}
+        contents = {label: x._render_content(label, headlines) for label, x in self._groups.items()}
+        return _render_template(
+            "page.html",
+            title=self.title,
+            contents=contents,
+            read_asset=_read_asset,
+            runtime=load_runtime(),
+        )
+
+    def _render_content(self, group: str, headlines: Mapping[str, str]) -> str:
         first, results = self._views[0], self._views[0].results
         segment_figure = explorer.build_segment_figure(results)
         figures = {f.key: f for f in [*self._list_blocks(Figure), segment_figure] if f}
-        environment = jinja2.Environment(
-            autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
-        )
-        return environment.from_string(_read_asset("page.html")).render(
+        return _render_template(
+            "content.html",
+            group=group,
+            groups=headlines,
             title=self.title,
             results=results,
             first=first,
@@ -111,8 +125,6 @@ class Report:
             get_id=id,
             get_type_name=lambda block: type(block).__name__,
             data=drawing.to_page_json(self._build_script_data(figures)),
-            read_asset=_read_asset,
-            runtime=load_runtime(),
         )
 
     def save(self, path: str | os.PathLike[str]) -> Path:
@@ -134,11 +146,24 @@ def _read_asset(name: str) -> str:
     return (_ASSETS / name).read_text(encoding="utf-8")
 
 
+def _render_template(name: str, **values: object) -> str:
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    return environment.from_string(_read_asset(name)).render(values)
+
+
 def render_report(
-    results: ReportResults, title: str | None, unit: str | None, input_paths: Collection[Path]
+    by_group: Mapping[str, ReportResults],
+    title: str | None,
+    unit: str | None,
+    input_paths: Collection[Path],
 ) -> Report:
-    """Return the page for `results`, which refuses to overwrite `input_paths`."""
-    tables = results.leading.exported_tables
-    calls = {name: x for each in results.leading.calls.values() for name, x in each.items()}
-    views = layout.list_views(results, unit)
-    return Report(title or "Model report", tables, calls, views, input_paths)
+    """Return the page that opens with the first group, and refuses to overwrite `input_paths`."""
+    reports = {}
+    for label, results in by_group.items():
+        tables = results.leading.exported_tables
+        calls = {name: x for each in results.leading.calls.values() for name, x in each.items()}
+        views = layout.list_views(results, unit)
+        reports[label] = Report(title or "Model report", tables, calls, views, input_paths)
+    return replace(next(iter(reports.values())), _groups=reports)

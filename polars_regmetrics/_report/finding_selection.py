@@ -11,6 +11,8 @@ import polars as pl
 
 from polars_regmetrics._analysis.base.context import AnalysisContext
 from polars_regmetrics._analysis.base.row_selection import count_rows
+from polars_regmetrics._analysis.explaining.binned_change import BinnedChange
+from polars_regmetrics._analysis.explaining.decompose_change import is_decomposable
 from polars_regmetrics._analysis.scoring.split_gap import compute_contrast_p_value
 from polars_regmetrics._analysis.segments.search import RESULT_SCHEMA
 from polars_regmetrics._definition.metric import Metric
@@ -23,6 +25,9 @@ type Row = Mapping[str, Any]
 type Overlaps = Mapping[frozenset[str], int]
 """The number of rows that two conditions share."""
 
+MIN_MAIN_SHARE = 0.5
+"""A cause with this share of a change is its main one."""
+
 _MAX_FINDING_COUNT = 5
 _MAX_CHANGE_COUNT = 2
 _MAX_SHARED_SHARE = 1 / 3
@@ -30,6 +35,7 @@ _MAX_SPECIFIC_SHARE = 0.4
 _MIN_RELATIVE_EXCESS = 0.1
 _MIN_BROAD_RELATIVE_EXCESS = 0.5
 _MIN_LEADING_COVERAGE_GAP = 0.1
+_MIN_BIAS_SHARE = 1 / 3  # Of the MAE: the errors in one direction are then twice the others.
 _IS_MAJORITY = pl.col("n") > pl.col("n").sum().over("column") / 2
 _TABLE_NAMES = frozendict(
     incident="incidents",
@@ -71,6 +77,10 @@ def count_overlaps(context: AnalysisContext, found: Iterable[pl.DataFrame]) -> O
     return dict(zip(pairs, counts, strict=True))
 
 
+def _is_large_bias(row: Row) -> bool:
+    return bool(row.get("mae") and abs(row["bias"]) >= _MIN_BIAS_SHARE * row["mae"])
+
+
 def _is_concurrent(change: Row, incident: Row) -> bool:
     is_later = incident["end"] is not None and change["start"] > incident["end"]
     return change["end"] >= incident["start"] and not is_later
@@ -104,10 +114,12 @@ class FindingSelector:
             for each in changes
             if each.row["is_worse"] and not any(_is_concurrent(each.row, x.row) for x in incidents)
         ]
+        changes = [*map(self._explain_step, changes[:1]), *changes[1:]]
         labels = {each.row["segment"] for each in incidents}
         segments = [each for each in found["segment"] if each.row["segment"] not in labels]
         segments += found["majority"]
         segments = [each for each in segments if self._is_material(each.row)] or segments[:1]
+        has_bias_change = any(each.row["metric"] == "bias" for each in incidents + changes)
         distinct = self._drop_duplicates(segments + found["regression"])
         by_kind = [
             [each for each in distinct if each.kind != "regression"],
@@ -115,6 +127,7 @@ class FindingSelector:
             (incidents + changes)[:_MAX_CHANGE_COUNT],
             [each for each in distinct if each.kind == "regression"][:1],
             found["coverage"][:1],
+            [each for each in found["bias"] if not has_bias_change and _is_large_bias(each.row)],
         ]
         # Each kind gets its first finding before any gets its second.
         interleaved = [each for turn in zip_longest(*by_kind) for each in turn if each]
@@ -135,7 +148,7 @@ class FindingSelector:
                 families["bias change"] = changes.filter(~is_selected)
         overall = self.inputs.overall.filter(is_own)
         if "bias_p" in overall.columns and overall["bias_p"].count():
-            families["bias"] = overall.select(q_value="bias_p")
+            families["bias"] = overall.with_columns(q_value="bias_p")
         is_controlled = self.inputs.choice.is_controlled(self.metric)
         if "segments" in by_name and self.metric.target is None and not is_controlled:
             segments = by_name["segments"].filter(is_own)
@@ -158,6 +171,24 @@ class FindingSelector:
         excess = (value - reference).abs() * pl.col("n")
         ranked = changes.sort(is_selected, "is_worse", excess, descending=True)
         return ranked.unique("start", keep="first", maintain_order=True)
+
+    def _explain_step(self, finding: Finding) -> Finding:
+        """Return a lasting step with the `mix_column` whose shifted shares are most of it."""
+        row, columns, name = finding.row, self.inputs.segment_columns, finding.row["predicted"]
+        context = columns.context.with_models({name: columns.context.roles.models[name]})
+        is_step = finding.kind == "change" and row["kind"] == "step" and row["is_lasting"]
+        # As for incidents, the passes are spent only on rows in memory.
+        is_tested = is_step and columns.profiles and "incidents" in self.by_name
+        if not (is_tested and is_decomposable(context.with_pooled_rows(), self.metric)):
+            return finding
+        (profile,) = context.with_origin_time().get_time_profiles()
+        is_late = profile.time >= pl.lit(row["start"], profile.dtype)
+        min_rows = self.inputs.options.min_rows
+        change = BinnedChange(context, is_late, False, columns.profiles, self.metric, min_rows)
+        effects = change.compute_effects(self.metric, CONFIDENCE_LEVEL).head(1)
+        total = pl.col("overall_value") - pl.col("overall_reference_value")
+        effects = effects.filter(pl.col("overall_mix_effect") / total >= MIN_MAIN_SHARE)
+        return Finding("change", {**row, "mix_column": effects["column"].first()})
 
     def _test_majorities(self, segments: pl.DataFrame, model: str) -> pl.DataFrame:
         """Return the `segments` that hold most rows, and are worse than their column's others."""
@@ -215,7 +246,7 @@ class FindingSelector:
         match finding.kind:
             case "segment" | "regression":
                 return float(row["impact"])
-            case "incident" if row["end"] is None:
+            case "incident" | "change" if row["end"] is None or row.get("mix_column"):
                 return np.inf
             case "incident" if row["metric"] == self.metric.name:
                 return self._compute_excess(row) * int(row["n"]) / self.inputs.rows.counts.used

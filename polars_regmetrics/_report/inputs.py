@@ -12,7 +12,7 @@ from polars_regmetrics._analysis.base.estimation.sampling import (
     NonFiniteMetricError,
     require_testable,
 )
-from polars_regmetrics._analysis.base.row_selection import RowSelection
+from polars_regmetrics._analysis.base.row_selection import REFERENCE_REASON, RowSelection
 from polars_regmetrics._analysis.scoring import compare, evaluate
 from polars_regmetrics._analysis.segments import candidates
 from polars_regmetrics._core.columns import list_columns, to_expr
@@ -81,6 +81,8 @@ class ReportInputs:
         Unless `arguments` has the split, that excludes the reference rows.
         """
         receiver, rows, scored = "audit", self.rows, list(self.rows.is_skipped)
+        if self.options.where is not None:
+            receiver = format_call(receiver, "select_rows", where=self.options.where)
         if scored != list(rows.context.roles.models):
             receiver = format_call(receiver, "select_models", names=scored)
         if rows.split is not None and "split" not in arguments:
@@ -170,10 +172,14 @@ class ReportInputs:
         context = context.filter_rows(profile.time >= pl.lit(start, profile.dtype))
         values = evaluate.evaluate_metrics(context, None, {metric.name: metric}, CONFIDENCE_LEVEL)
         recent = build_ranking(context, self.rows, values, self.options.baseline, metric)
-        is_decisive = set(overall.contenders) - set(recent.contenders) or (
-            recent.leader not in overall.contenders
-        )
+        is_narrowed = len(recent.contenders) == 1 < len(overall.contenders)
+        is_decisive = is_narrowed or overall.leader not in recent.contenders
         return Decision(recent, start) if is_decisive else Decision(overall)
+
+    @property
+    def has_reference(self) -> bool:
+        """Whether the reference has enough rows that its figures disclose none of them."""
+        return self.rows.counts.excluded.get(REFERENCE_REASON, 0) >= self.options.min_rows
 
     def list_finite_metrics(self) -> list[Metric]:
         """Return the metrics that are finite for every detailed model."""

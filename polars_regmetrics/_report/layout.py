@@ -55,7 +55,7 @@ SECTIONS = (
     _build_section("fit", "Predictions against actuals", fit, **_ROW_FLAGS),
     _build_section("calibration", "Calibration", calibration, **_ROW_FLAGS),
     _build_section("over-time", "Over time", over_time),
-    _build_section("splits", "Train against test", splits),
+    _build_section("splits", "Between splits", splits),
     _build_section("change", "What changed", change),
     _build_section("coverage", "Forecast ranges", coverage, **_ROW_FLAGS),
 )

@@ -21,6 +21,14 @@ class ReportOptions:
     split: Column | None
     reference: object
     min_rows: int
+    where: str | None = None
+    """The rows of one group of `by`."""
+
+    @property
+    def change_cause(self) -> str:
+        """What a larger error outside the reference suggests."""
+        is_training = str(self.reference).lower().startswith(("train", "fit"))
+        return "a sign of overfitting, or of changed data" if is_training else "a real change"
 
     @property
     def min_searched_rows(self) -> int:

@@ -48,6 +48,8 @@ class ReportResults:
     scored_models: Sequence[str]
     row_counts: RowCounts
     row_sql: RowSql
+    split_sql: str | None
+    """The split, if it is a column."""
     actual_name: str | None
     is_weighted: bool
     omitted_titles: Sequence[str]

@@ -14,7 +14,7 @@ class _TextParser(HTMLParser):
     def handle_starttag(self, tag, attrs):
         if tag not in _VOID_TAGS:
             attributes, (is_hidden, is_selected) = dict(attrs), self._stack[-1]
-            is_hidden |= "hidden" in attributes or tag in ("script", "style", "code")
+            is_hidden |= "hidden" in attributes or tag in ("script", "style", "code", "template")
             self._stack.append((is_hidden, is_selected or attributes.get("id") == self._section_id))
 
     def handle_endtag(self, tag):

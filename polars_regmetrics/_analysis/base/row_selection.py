@@ -24,6 +24,10 @@ NO_WEIGHT_REASON = "have no weight"
 NON_FINITE_REASON = "have a NaN or infinite actual or weight"
 
 
+class NoScorableRowError(InputError):
+    """No row has an actual, a weight and every model's prediction."""
+
+
 class SkippedRows(NamedTuple):
     """The rows with an actual for which a model has no prediction, or a non-finite one."""
 
@@ -121,7 +125,7 @@ class RowSelection:
         self._total, self._skipped = total, skipped
         if not (used_count or self.counts.used):
             causes = "; ".join(f"{n:,} {reason}" for reason, n in self.counts.excluded.items())
-            raise InputError(f"No row can be scored: {causes or 'the data has no rows'}.")
+            raise NoScorableRowError(f"No row can be scored: {causes or 'the data has no rows'}.")
 
     @cached_property
     def counts(self) -> RowCounts:

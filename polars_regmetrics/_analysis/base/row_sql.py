@@ -9,15 +9,17 @@ import polars as pl
 from polars_regmetrics._analysis.base import row_selection
 from polars_regmetrics._analysis.base.context import AnalysisContext
 from polars_regmetrics._core.columns import Column, to_expr
+from polars_regmetrics._core.errors import InputError
 from polars_regmetrics._core.schema import resolve_column
 from polars_regmetrics._engine.binning.sql import (
     format_identifier,
     format_literal,
+    protect_nan,
     restrict_segments,
 )
 
 _PRESENT = "{} IS NOT NULL"
-_FINITE = "ABS({}) < " + format_literal(float("inf"))
+_FINITE = f"ABS({protect_nan('{}')}) < " + format_literal(float("inf"))
 
 
 @dataclass(frozen=True)
@@ -87,3 +89,17 @@ def select_complete_rows(
         row_conditions=build_row_sql(rows).conditions,
         ignored_names=context.ignored_names.union(split_names),
     )
+
+
+def select_rows(where: str, context: AnalysisContext) -> AnalysisContext:
+    """See `Audit.select_rows`."""
+    try:
+        condition = pl.sql_expr(where)
+        pl.LazyFrame(schema=context.schema).filter(condition).collect()
+    except (pl.exceptions.PolarsError, TypeError) as error:
+        raise InputError(
+            f"where is {where!r}, which is no SQL condition on this data: "
+            f"{str(error).partition(chr(10))[0]}. Pass one such as \"region = 'west'\"."
+        ) from None
+    conditions = (*context.row_conditions, f"({where})")
+    return replace(context.filter_rows(condition), row_conditions=conditions)

@@ -38,48 +38,77 @@ class BinnedChange:
         self._in_reference = splits.is_reference(pl.col("split"), dtype, reference)
         binnings = [build_binning(profile, min_label_rows=min_rows) for profile in profiles]
         described = context.map_tasks(lambda x: self._describe_binning(x, leading), binnings)
-        _, self._binning, self._hidden_splits = max(described, key=lambda each: each[0])
+        self._binnings = [binning for _, binning in described]
+        self._scores = pl.concat(
+            scores.with_columns(index=index) for index, (scores, _) in enumerate(described)
+        )
 
-    def _describe_binning(
-        self, binning: Binning, metric: Metric
-    ) -> tuple[tuple[float, float], Binning, pl.Series]:
-        """Return how much `binning` explains, its large bins, and the splits with a small pool."""
-        first = dict([next(iter(self._context.roles.models.items()))])
-        cells = evaluate_groups(
-            self._context.with_models(first),
-            group_by_keys(split=self._split, code=binning.code),
-            {"value": metric},
-            None,
-        ).filter(pl.col("n") > 0)
+    def _describe_binning(self, binning: Binning, metric: Metric) -> tuple[pl.DataFrame, Binning]:
+        """Return each model's `mix` and `largest` rate effect, and the pooled `binning`."""
+        grouping = group_by_keys(split=self._split, code=binning.code)
+        cells = evaluate_groups(self._context, grouping, {"value": metric}, None)
         n, value, min_rows = pl.col("n"), pl.col("value").fill_nan(None), self._min_rows
+        cells = cells.filter(n > 0)
+        counts = cells.group_by("split", "code").agg(n.min())
+        counts = counts.filter(n.sum().over("split") >= min_rows)
         named = [code for code, each in enumerate(binning.bins) if each.where]
         sizes = (
-            cells.filter(pl.col("code").is_in(named)).group_by("code").agg(n.min(), total=n.sum())
+            counts.filter(pl.col("code").is_in(named)).group_by("code").agg(n.min(), total=n.sum())
         )
         large = sizes.filter(n >= min_rows).sort("total", "code", descending=True)
-        codes = sorted(large["code"].head(_MAX_GROUP_COUNT))
-        pools = cells.filter(~pl.col("code").is_in(codes)).group_by("split").agg(n.sum())
+        codes = large["code"].head(_MAX_GROUP_COUNT).to_list()
+        # A small pool would disclose its rows, and without it the effects would not add up.
+        while codes:
+            pools = counts.filter(~pl.col("code").is_in(codes)).group_by("split").agg(n.sum())
+            if (pools["n"] >= min_rows).all():
+                break
+            codes.pop()
         # Positive on the other splits, and negative on the reference.
-        share = n / n.sum().over(self._in_reference) * (1 - 2 * self._in_reference.cast(int))
+        share = n / n.sum().over("predicted", self._in_reference)
         by_code = (
-            cells.with_columns(share=share)
-            .group_by("code")
+            cells.with_columns(share=share * (1 - 2 * self._in_reference.cast(int)))
+            .group_by("predicted", "code")
             .agg(mix=pl.col("share").sum() * value.mean(), total=(pl.col("share") * value).sum())
         )
-        mix, total, largest = by_code.select(
+        scores = by_code.group_by("predicted").agg(
             pl.col("mix", "total").sum().abs(),
             largest=(pl.col("total") - pl.col("mix")).abs().max() * (pl.len() - 1) / pl.len(),
-        ).row(0)
-        score = (mix if mix >= _MIN_MIX_SHARE * total else 0.0, largest or 0.0)
-        pooled = binning.select_bins(codes, is_in_memory=self._context.provider.is_in_memory)
-        return score, pooled, pools.filter(n < min_rows)["split"]
+        )
+        is_in_memory = self._context.provider.is_in_memory
+        return scores.fill_null(0), binning.select_bins(sorted(codes), is_in_memory=is_in_memory)
 
-    def compute_effects(self, metric: Metric, ci: float) -> pl.DataFrame:
+    def compute_effects(self, metric: Metric, ci: float, *, is_mix: bool = False) -> pl.DataFrame:
+        """Return each model's effects by its column with the largest effect.
+
+        If `is_mix`, by the one whose mix matters most, for the models where that is another.
+        """
+        mix = pl.when(pl.col("mix") >= _MIN_MIX_SHARE * pl.col("total")).then("mix").otherwise(0)
+        # Rounded, so that the order of a sum does not break a tie.
+        first, second = (
+            pl.col("index").get(score.round_sig_figs(9).arg_max()).fill_null(0)
+            for score in (pl.max_horizontal(mix, "largest").fill_nan(0), mix.fill_nan(0))
+        )
+        chosen = self._scores.group_by("predicted").agg(first=first, second=second, mix=mix.max())
+        if is_mix:
+            chosen = chosen.filter(pl.col("first") != pl.col("second"), pl.col("mix") > 0)
+        indices = dict(chosen["predicted", "second" if is_mix else "first"].rows())
+        tables = self._context.map_tasks(
+            lambda index: self._compute_effects(self._binnings[index], metric, ci),
+            unique := sorted({*indices.values()}),
+        )
+        parts = [
+            tables[unique.index(indices[name])].filter(predicted=pl.lit(name))
+            for name in self._context.roles.models
+            if name in indices
+        ]
+        return pl.concat(parts) if parts else pl.DataFrame()
+
+    def _compute_effects(self, binning: Binning, metric: Metric, ci: float) -> pl.DataFrame:
         """Return `decompose_change` for each model's split that moved most, with its totals.
 
-        The groups are in `column` and `segment`. A pool under `min_rows` rows is omitted.
+        The groups are in `column` and `segment`.
         """
-        context, split, binning = self._context, self._split, self._binning
+        context, split = self._context, self._split
         grouping = group_by_keys(split=split, code=binning.code)
         (effects, _), overall = context.run_tasks(
             partial(compute_effects, context, split, self._reference, grouping, metric, ci),
@@ -108,6 +137,4 @@ class BinnedChange:
             column=pl.lit(binning.name),
             segment=pl.Series(labels).gather(table["code"]),
         )
-        if len(self._hidden_splits):
-            table = table.filter(pl.col("code") < len(labels) - 1)
         return table.select("predicted", "split", "column", "segment", *table.columns[3:-2])

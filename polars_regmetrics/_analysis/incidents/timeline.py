@@ -113,7 +113,10 @@ class Timeline:
 
     def parse_segment(self, where: str) -> str | None:
         """Return the segment of a `format_condition`, or raise ValueError if it is not one."""
-        time, literal = re.escape(self._sql), r"(?:(?:\w+ )?'[^']*'|[-+.\w]+)"
+        time, literal = (
+            re.escape(self._sql),
+            r"(?:(?:EXTRACT\(EPOCH FROM )?(?:\w+ )?'[^']*'\)?|[-+.\w]+)",
+        )
         pattern = rf"(?s){time} >= {literal}(?: AND {time} < {literal})?(?: AND (.+))?"
         if (match := re.fullmatch(pattern, where)) is None:
             raise ValueError(where)

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 import polars as pl
 
 NAN = "CAST('NaN' AS DOUBLE)"
+# Polars has no literal with a time zone, and DuckDB casts such a time to the session's zone.
+_EPOCH = "EXTRACT(EPOCH FROM {})"
 
 
 def format_identifier(name: str) -> str:
@@ -31,8 +33,9 @@ def format_literal(value: object) -> str:
         text = repr(value)
         return text if "e" in text or len(text) <= 12 else f"{text}e0"
     if isinstance(value, dt.datetime):
-        utc = value if value.tzinfo is None else value.astimezone(dt.UTC).replace(tzinfo=None)
-        return f"TIMESTAMP '{utc.isoformat(' ')}'"
+        if value.tzinfo is not None:
+            return _EPOCH.format(format_literal(value.astimezone(dt.UTC).replace(tzinfo=None)))
+        return f"TIMESTAMP '{value.isoformat(' ')}'"
     if isinstance(value, dt.date):
         return f"DATE '{value.isoformat()}'"
     return "'" + str(value).replace("'", "''") + "'"
@@ -48,6 +51,10 @@ def restrict_segments(table: pl.DataFrame, conditions: Sequence[str]) -> pl.Data
 
 def format_time(name: str, dtype: pl.DataType) -> str:
     """Return the time column `name` so that it compares with `format_literal` of its values."""
-    # SQL has no literal with a time zone. The cast gives the time in UTC.
-    is_cast = isinstance(dtype, pl.Datetime) and dtype.time_zone is not None
-    return f"CAST({format_identifier(name)} AS TIMESTAMP)" if is_cast else format_identifier(name)
+    has_zone = isinstance(dtype, pl.Datetime) and dtype.time_zone is not None
+    return _EPOCH.format(format_identifier(name)) if has_zone else format_identifier(name)
+
+
+def protect_nan(number: str) -> str:
+    """Return the SQL `number` so that DuckDB ignores Parquet's statistics, which omit NaN."""
+    return f"CAST(CAST({number} AS VARCHAR) AS DOUBLE)"

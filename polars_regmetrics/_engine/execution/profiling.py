@@ -19,7 +19,7 @@ from polars_regmetrics._engine.backends.query import ScanQuery
 from polars_regmetrics._engine.binning.histogram import compute_adaptive_bucket
 from polars_regmetrics._engine.binning.periods import choose_calendar_period
 from polars_regmetrics._engine.binning.profile import ColumnProfile, supports_segments
-from polars_regmetrics._engine.binning.sql import format_identifier, format_time
+from polars_regmetrics._engine.binning.sql import format_identifier, format_time, protect_nan
 from polars_regmetrics._engine.binning.time_periods import fit_resolution
 from polars_regmetrics._engine.binning.time_profile import TimeProfile, choose_step_width, to_ticks
 from polars_regmetrics._engine.execution.dataset import Dataset
@@ -62,6 +62,7 @@ def compute_column_profile(dataset: Dataset, name: str, column: pl.Expr) -> Colu
         sql, column = f"CAST({sql} AS DOUBLE)", column.cast(pl.Float64)
     is_single_precision = dtype in (pl.Float32, pl.Float16)
     profile = compute_numeric_profile(dataset, column)
+    sql = protect_nan(sql) if profile.has_nan else sql
     return replace(profile, name=name, sql=sql, unit=unit, is_single_precision=is_single_precision)
 
 

@@ -33,7 +33,7 @@ function formatValue(value) {
   const { isFraction } = metrics[metricIndex];
   const number = isFraction ? 100 * value : value;
   if (number === 0) return isFraction ? "0%" : "0";
-  const isExtreme = Math.abs(number) < 1e-4 || Math.abs(number) >= 1e12;
+  const isExtreme = Math.abs(number) < 1e-9 || Math.abs(number) >= 1e12;
   return (
     (isExtreme ? number.toExponential(2) : numberFormat.format(number)) + (isFraction ? "%" : "")
   );
@@ -45,26 +45,35 @@ function createValueCell([value, low, high]) {
 }
 
 function findMatches() {
-  const words = (state.search ?? "").toLowerCase().split(/\s+/);
+  const normalize = (text) => text.toLowerCase().replace(/\s*=\s*/g, "=");
+  // A comma separates alternatives, each of which has words that must all occur.
+  const queries = (state.search ?? "").split(/,\s*(?!\d{3})/).map((text) => normalize(text).trim());
+  const isExact = (index) => {
+    const text = normalize(explorer.description[index]);
+    return queries.some((query) => query && (text === query || text.endsWith(`=${query}`)));
+  };
   const indices = [...explorer.n.keys()].filter((index) => {
-    const text = explorer.description[index].toLowerCase();
+    const text = normalize(explorer.description[index]);
     const isInColumn = !state.column || state.column === getColumnName(index);
-    return isInColumn && words.every((word) => text.includes(word));
+    const isMatch = (query) => query.split(/\s+/).every((word) => text.includes(word));
+    return isInColumn && queries.some((query, i) => (query || !i) && isMatch(query));
   });
   const [, , , ranks] = explorer.values[metricIndex][modelIndex];
   const keys = { segment: [...explorer.n.keys()], rows: explorer.n, value: ranks }[state.sort];
   const sign = state.order === "ascending" ? 1 : -1;
   return indices.sort(
-    (a, b) => (keys[a] === null) - (keys[b] === null) || sign * (keys[a] - keys[b]),
+    (a, b) =>
+      isExact(b) - isExact(a) ||
+      (keys[a] === null) - (keys[b] === null) ||
+      sign * (keys[a] - keys[b]),
   );
 }
 
-// The scale covers every model, so that it stays the same when the model changes.
 function buildScale() {
-  const values = listScoredModels().flatMap((model) => [
-    explorer.overall[metricIndex][model],
-    ...matches.flatMap((index) => getValues(index, model).slice(0, 3)),
-  ]);
+  const values = [
+    explorer.overall[metricIndex][modelIndex],
+    ...matches.slice(0, shownCount).flatMap((index) => getValues(index).slice(0, 3)),
+  ];
   const finite = values.filter((value) => value !== null);
   const [low, high] = [Math.min, Math.max].map((f) => finite.reduce((a, b) => f(a, b), finite[0]));
   return (value) => (100 * (value - low)) / (high - low || 1);
@@ -221,6 +230,12 @@ function attachListeners() {
     },
     "copy-sql": () => {
       // Unlike the Clipboard API, this also works on plain HTTP and in a notebook's frame.
+      const copyText = (event) => {
+        // A copied selection has spaces in place of no-break spaces.
+        event.clipboardData.setData("text/plain", getElement("segment-sql").textContent);
+        event.preventDefault();
+      };
+      document.addEventListener("copy", copyText, { once: true });
       getSelection().selectAllChildren(getElement("segment-sql"));
       if (document.execCommand("copy")) getElement("copy-sql").textContent = "Copied";
     },

@@ -19,9 +19,16 @@ function applyState() {
   );
   for (const name of CONTROL_NAMES) document.getElementById(name).value = state[name];
   document.documentElement.dataset.theme = state.theme;
+  // A table stays expanded when that of another view takes its position.
+  const listTables = (section) => [...section.querySelectorAll("details:not([hidden])")];
+  const sections = [...document.querySelectorAll("section")];
+  const wasOpen = sections.map((section) => listTables(section).map(({ open }) => open));
   for (const block of document.querySelectorAll("[data-views]")) {
     block.hidden = !block.dataset.views.split(" ").includes(String(index));
   }
+  sections.forEach((section, position) => {
+    for (const [i, table] of listTables(section).entries()) table.open = wasOpen[position][i];
+  });
   for (const label of document.querySelectorAll(".selected-model")) label.textContent = state.model;
   document.dispatchEvent(new CustomEvent("statechange", { detail: state }));
   for (const row of document.querySelectorAll("[data-model]")) {
@@ -44,7 +51,10 @@ function followLink(event) {
   if (!link) return;
   // The fragment holds the state, so a link must not replace it.
   event.preventDefault();
-  if (link.dataset.segment) updateState({ segment: link.dataset.segment });
+  if (link.dataset.group) return;
+  // Each entry keeps its scroll position, so Back returns from the link.
+  const { segment } = link.dataset;
+  updateState({ section: link.hash.slice(1), ...(segment && { segment }) });
   const target = document.querySelector(link.dataset.segment ? "#segment-detail" : link.hash);
   target.scrollIntoView();
   target.focus({ preventScroll: true });

@@ -100,6 +100,11 @@ def render_blocks(view: View) -> Sequence[Block]:
     means = bins.select((pl.col("mean_actual", "mean_predicted") * weight).sum() / weight.sum())
     actual, expected = (view.format_value(mean, "target") for mean in means.row(0))
     lead = f"The actuals average {actual}, where {view.name} expects {expected}."
+    is_biased = view.selected.findings[view.model].is_bias_significant
+    if min(means.row(0)) > 0 and is_biased is not None:
+        excess = means["mean_actual"].item() / means["mean_predicted"].item() - 1
+        verdict = "is more than chance" if is_biased else "could be chance"
+        lead += f" That is {abs(excess):.1%} {'above' if excess > 0 else 'below'}, which {verdict}."
     if bins.height > 1:
         low, high = (view.format_value(bins["mean_actual"][index], "target") for index in (0, -1))
         lead += f" They go from {low} for its lowest predictions to {high} for its highest."
@@ -108,15 +113,12 @@ def render_blocks(view: View) -> Sequence[Block]:
         *_build_lift_blocks(view, "double_lift", view.results.options.baseline),
     ]
     if (row := view.get_row("score_decomposition")) and row["score"]:
-        lead += (
-            f" Rescaling its predictions, in the same order, could remove up to "
-            f"{row['miscalibration'] / row['score']:.1%} of its squared error."
-        )
         table = view.tables["score_decomposition"]
         plot = partial(explanation_charts.plot_score_parts, table, metric=metrics.mse())
         caption = (
             "Uncertainty is the error of the best constant. Discrimination is what the order of "
-            "the predictions gains, and miscalibration what their values lose again."
+            "the predictions gains, and miscalibration what their values lose again. Chance alone "
+            "gives some miscalibration, so it is no forecast of what a correction would gain."
         )
         names = {"MSE": "score", **{name.title(): name for name in table.columns[-3:]}}
         columns = (

@@ -19,6 +19,7 @@ from polars_regmetrics._charts import (
 )
 from polars_regmetrics._core.columns import to_expr
 from polars_regmetrics._definition.metric import Metric
+from polars_regmetrics._engine.binning.sql import format_literal
 from polars_regmetrics._report.blocks import (
     Block,
     Cell,
@@ -27,6 +28,7 @@ from polars_regmetrics._report.blocks import (
     Table,
 )
 from polars_regmetrics._report.calls import PageTable
+from polars_regmetrics._report.finding_selection import MIN_MAIN_SHARE
 from polars_regmetrics._report.inputs import ReportInputs, run_once
 from polars_regmetrics._report.options import CONFIDENCE_LEVEL
 from polars_regmetrics._report.view import (
@@ -39,7 +41,7 @@ from polars_regmetrics._report.view import (
 _MAX_SEARCHED_SPLITS = 3
 _MAX_SEGMENT_COUNT = 3
 _MAX_EXPANDED_ROWS = 12
-_MIN_MAIN_SHARE = 0.5
+_MAX_ALIKE_RATIO = 1.25
 
 
 @run_once
@@ -106,7 +108,9 @@ def _build_row_sql(inputs: ReportInputs) -> RowSql:
 def _compute_effects(inputs: ReportInputs, metric: Metric) -> list[PageTable]:
     if not is_decomposable(inputs.context.with_pooled_rows(), metric):
         return []
-    return [PageTable("change", _choose_groups(inputs).compute_effects(metric, CONFIDENCE_LEVEL))]
+    compute = partial(_choose_groups(inputs).compute_effects, metric, CONFIDENCE_LEVEL)
+    effects, mix = inputs.context.run_tasks(compute, partial(compute, is_mix=True))
+    return [PageTable("change", effects), *[PageTable("change_mix", mix)] * (mix.height > 0)]
 
 
 def _list_degraded_segments(
@@ -132,7 +136,7 @@ def _list_degraded_segments(
 
 def compute_tables(inputs: ReportInputs, metric: Metric) -> Iterator[PageTable]:
     """Yield the effects and the degraded segments, if the report has a split and segments."""
-    if inputs.options.split is None or not inputs.segment_names:
+    if not (inputs.has_reference and inputs.segment_names):
         return
     (metrics, split_count), _ = inputs.context.run_tasks(
         partial(_list_comparable_metrics, inputs), partial(_profile_columns, inputs)
@@ -150,9 +154,20 @@ def describe_mix(view: View, split: object) -> str:
     if not (row := view.get_row("change")) or row["split"] != split:
         return ""
     change = row["overall_value"] - row["overall_reference_value"]
-    if not change or row["overall_mix_effect"] / change < _MIN_MAIN_SHARE:
+    if not change or row["overall_mix_effect"] / change < MIN_MAIN_SHARE:
         return ""
     return f"mostly because the mix of {row['column']} changed"
+
+
+def _is_everywhere(view: View) -> bool:
+    """Return whether every group rose, and no degraded segment by much more than all rows."""
+    groups, degraded = map(view.filter_table, ("change", "degraded_segments"))
+    if not (groups.height > 1 and degraded.height and view.metric.is_positive_loss):
+        return False
+    overall = groups["overall_value"] / groups["overall_reference_value"]
+    ratio = pl.col("value") / pl.col("reference_value")
+    is_alike = degraded.select((ratio <= _MAX_ALIKE_RATIO * overall[0]).all()).item()
+    return bool(is_alike and groups.select((ratio**2 >= overall).all()).item())
 
 
 def render_blocks(view: View) -> Sequence[Block]:
@@ -172,6 +187,17 @@ def render_blocks(view: View) -> Sequence[Block]:
             f"{row['column']} accounts for {view.format_value(mix)}, and changes within its groups "
             f"for {view.format_value(change - mix)}."
         )
+        top = table.sort(pl.col("rate_effect").abs(), nulls_last=False).row(-1, named=True)
+        if top["rate_effect"] and top["rate_effect"] * (change - mix) > (change - mix) ** 2 / 2:
+            sentences.append(
+                f"Of that, {view.format_value(top['rate_effect'])} is where {row['column']} is "
+                f"{top['segment']}."
+            )
+        if other := view.get_row("change_mix"):
+            sentences.append(
+                f"Grouped by {other['column']} instead, the changed mix accounts for "
+                f"{view.format_value(other['overall_mix_effect'])}."
+            )
         plot = partial(
             explanation_charts.plot_change,
             view.tables["change"],
@@ -196,7 +222,9 @@ def render_blocks(view: View) -> Sequence[Block]:
             Figure("change", "The change, step by step", caption, plot, (), view.metric.name),
             Table(f"The change by {row['column']}", columns, table, is_collapsed=is_long),
         ]
-    if (table := view.filter_table("degraded_segments")).height:
+    if _is_everywhere(view):
+        sentences.append("It got worse everywhere, and no segment stands out from the others.")
+    elif (table := view.filter_table("degraded_segments")).height:
         sentences.append(
             f"{view.name} got worse by more than chance or mix in "
             f"{format_count(table.height, 'segment')}."
@@ -210,7 +238,11 @@ def render_blocks(view: View) -> Sequence[Block]:
             view.build_column(f"On {reference}", table, "reference_value"),
             view.build_column("Difference", table, "diff", signed=True),
         )
-        export = view.results.row_sql.restrict_table(table)
+        export = view.selected.exported_tables["degraded_segments"]
+        export = export.filter(pl.col("predicted") == view.model)
+        if (name := view.results.split_sql) is not None:
+            conditions = [f"{name} = {format_literal(label)}" for label in export["split"]]
+            export = export.with_columns(pl.col("where") + " AND " + pl.Series(conditions))
         blocks.append(Table("Segments that got worse", degraded_columns, export))
     elif "degraded_segments" in view.tables:
         sentences.append(f"No segment of {view.name} was shown to have got worse at an equal mix.")

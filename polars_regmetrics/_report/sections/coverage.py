@@ -52,6 +52,11 @@ def render_blocks(view: View) -> Sequence[Block]:
     row = table.sort((pl.col("observed") - pl.col("level")).abs()).row(-1, named=True)
     level, observed = f"{100 * row['level']:g}%", f"{row['observed']:.1%}"
     lead = f"The {level} range of {view.name} holds {observed} of the actuals."
+    if (
+        row["observed_lo"] is not None
+        and not row["observed_lo"] <= row["level"] <= row["observed_hi"]
+    ):
+        lead += f" It is too {'narrow' if row['observed'] < row['level'] else 'wide'}."
     if table.height > 1:
         lead += " Its other ranges are nearer to what they claim."
     columns = (

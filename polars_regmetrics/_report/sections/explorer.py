@@ -54,7 +54,9 @@ def compute_tables(inputs: ReportInputs, metric: Metric) -> Iterator[PageTable]:
         return
     by_metric, boxes = _evaluate_segments(inputs)
     table = by_metric[metric.name]
-    yield PageTable("explorer", table.with_columns(rank=rank_values(metric).over("predicted")))
+    # An undefined value, such as the WAPE of zeros, is not the worst.
+    rank = pl.when(pl.col("value").is_finite()).then(rank_values(metric).over("predicted"))
+    yield PageTable("explorer", table.with_columns(rank=rank))
     if boxes is not None:
         yield PageTable("explorer_errors", boxes)
     yield PageTable("segments", segments := table.drop_nulls("column").drop(_EXPLORER_COLUMNS))
@@ -77,11 +79,17 @@ def list_column_plots(results: ReportResults) -> dict[str, Callable[[ChartStyle]
     return {name: partial(plot, tables[name]) for name, plot in plots.items() if name in tables}
 
 
+def _round_value(value: float) -> float:
+    return float(
+        round(value) if abs(value) >= 10**_EXPORT_DIGITS else f"{value:.{_EXPORT_DIGITS}g}"
+    )
+
+
 def to_json_values(column: pl.Series) -> list[Any]:
     """Return `column` as rounded numbers or as text, with None for what is not finite."""
     if column.dtype.is_float():
         values = pl.select(pl.when(column.is_finite()).then(column)).to_series()
-        return [None if x is None else float(f"{x:.{_EXPORT_DIGITS}g}") for x in values.to_list()]
+        return [x and _round_value(x) for x in values.to_list()]
     if column.dtype == pl.List:
         return column.list.join("; ").to_list()
     return (column if column.dtype.is_integer() else column.cast(pl.String)).to_list()

@@ -1,6 +1,7 @@
 """The incidents: where and when a model's errors rose."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import polars as pl
@@ -23,7 +24,8 @@ _POSITION = pl.int_range(pl.len()).over("predicted")
 
 def compute_tables(inputs: ReportInputs) -> Iterator[PageTable]:
     """Yield the incidents, and the history of each model's first ones."""
-    context, metric = inputs.context, inputs.options.metric
+    # The page appends the conditions of its rows to every `where`.
+    context, metric = replace(inputs.context, row_conditions=()), inputs.options.metric
     if len(context.get_time_profiles()) != 1:
         return
     metric = metric if metric and is_searchable(context, metric) else None
@@ -93,7 +95,7 @@ def _build_figures(view: View) -> Iterator[Figure]:
         title = get_metric_title(name)
         yield Figure(
             f"incident_history {view.results.models.index(view.model)} {position}",
-            f"{capitalize_text(title)} over time: {segment}",
+            f"{capitalize_text(title)} over time ({segment})",
             "The incident's dates are shaded.",
             partial(plot_history, rows, title=title, unit=view.get_unit(name)),
         )

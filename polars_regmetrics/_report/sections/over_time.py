@@ -35,7 +35,7 @@ _MAX_EXPANDED_ROWS = 12
 @run_once
 def _evaluate_periods(inputs: ReportInputs) -> PageTable:
     context, metrics = inputs.context.with_origin_time(), inputs.metrics
-    every = choose_period(require_time(context, "The report"), min_month_count=4)
+    every = choose_period(require_time(context, "The report"), min_month_count=12)
     table = evaluate_periods(context, every, None, metrics, CONFIDENCE_LEVEL)
     call = None
     if context.roles.backtest.origin is None:  # `over_time` is by the time of the actual.

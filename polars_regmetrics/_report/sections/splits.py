@@ -20,7 +20,8 @@ from polars_regmetrics._report.view import View, build_text_column, build_verdic
 def compute_tables(inputs: ReportInputs, metric: Metric) -> Iterator[PageTable]:
     """Yield `split_gap`, if the report has a split."""
     split, reference = inputs.options.split, inputs.options.reference
-    if split is None:
+    # So small a reference would disclose its errors.
+    if split is None or not inputs.has_reference:
         return
     context = inputs.with_reference.with_models(inputs.context.roles.models)
     table = compare_splits(context, split, reference, None, metric, CONFIDENCE_LEVEL)
@@ -37,7 +38,7 @@ def render_blocks(view: View) -> Sequence[Block]:
         return []
     row = own.sort(view.metric.to_loss(pl.col("value")), descending=True).row(0, named=True)
     meaning = {
-        "worse": "That is more than chance: a sign of overfitting, or of changed data.",
+        "worse": f"That is more than chance: {view.results.options.change_cause}.",
         "better": "That is better by more than chance.",
         "incomplete": "It skipped rows, so that does not show an improvement.",
     }.get(row["verdict"], "The gap could be chance.")

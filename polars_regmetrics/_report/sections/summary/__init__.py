@@ -6,7 +6,7 @@ from polars_regmetrics._report.blocks import Block, Paragraph
 from polars_regmetrics._report.calls import PageTable
 from polars_regmetrics._report.inputs import ReportInputs
 from polars_regmetrics._report.sections.summary.data_notes import render_data_notes, render_warnings
-from polars_regmetrics._report.sections.summary.decision import render_decision
+from polars_regmetrics._report.sections.summary.decision import build_gap_figures, render_decision
 from polars_regmetrics._report.sections.summary.error_size import render_error_size
 from polars_regmetrics._report.sections.summary.findings import render_findings
 from polars_regmetrics._report.view import View
@@ -21,6 +21,7 @@ def render_blocks(view: View) -> Sequence[Block]:
     """Return the first screen."""
     return [
         *render_decision(view),
+        *build_gap_figures(view),
         *render_warnings(view),
         Paragraph(f"Size of the error: {view.model}", "subheading"),
         render_error_size(view),

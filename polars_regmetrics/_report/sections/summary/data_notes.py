@@ -43,7 +43,7 @@ def _describe_rows(results: ReportResults) -> str:
     counts, weights = results.row_counts, ", with their weights" if results.is_weighted else ""
     if not counts.excluded:
         return f"All {format_count(counts.total)} were used{weights}."
-    reference = f"are {quote_name(results.options.reference)} rows, kept to check for overfitting"
+    reference = f"are {quote_name(results.options.reference)} rows, kept for comparison"
     reasons = "; ".join(
         f"{count:,} {reference if reason == REFERENCE_REASON else reason}"
         for reason, count in counts.excluded.items()

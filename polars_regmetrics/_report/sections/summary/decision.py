@@ -1,13 +1,16 @@
 """The sentences that say which model to use, and how sure that is."""
 
 import math
+from functools import partial
 
 import polars as pl
 
 from polars_regmetrics._charts.formatting import format_time
-from polars_regmetrics._report.blocks import Paragraph
+from polars_regmetrics._charts.table_charts import plot_leaderboard
+from polars_regmetrics._report.blocks import Figure, Paragraph
 from polars_regmetrics._report.view import Row, View, explain_metric, join_names, quote_name
 
+_MAX_DRAWN_COUNT = 4
 _REASONS = frozendict(
     sparse="At least half of the actuals are 0, so MAE would reward predicting 0.",
     scale="The actuals differ widely in size, so misses are judged in proportion to them.",
@@ -40,6 +43,24 @@ def render_decision(view: View) -> list[Paragraph]:
         Paragraph(headline, "headline"),
         Paragraph(evidence, "evidence"),
     ]
+
+
+def build_gap_figures(view: View) -> list[Figure]:
+    """Return the chart of each model's paired difference from the leader, if there are several."""
+    ranking = view.selected.decision.ranking
+    table = ranking.against_leader.slice(1, _MAX_DRAWN_COUNT).drop_nulls("diff")
+    table = table.filter(pl.col("predicted").is_in(view.results.models))
+    if table.is_empty():
+        return []
+    caption = "Where a line crosses the dashed one, the gap could be chance."
+    plot = partial(plot_leaderboard, table.with_columns(baseline="against"), metric=view.metric)
+    title = f"The gap to {quote_name(ranking.leader)}"
+    return [Figure("decision", title, caption, plot, (ranking.leader,), view.metric.name)]
+
+
+def render_headline(view: View) -> str:
+    """Return the decision in one sentence."""
+    return next(block.text for block in render_decision(view) if block.role == "headline")
 
 
 def _is_constant_as_good(view: View) -> bool:
@@ -133,8 +154,12 @@ def _describe_gap(view: View, leader: Row) -> str:
     values = [view.format_value(row["value"]) for row in (leader, other)]
     if values[0] == values[1] or other["verdict"] == "unclear":
         values = [view.format_value(row["value"], digits=4) for row in (leader, other)]
-    names = quote_name(leader["predicted"]), quote_name(other["predicted"])
-    scores = f"{names[0]} scores {values[0]}, against {values[1]} for {names[1]}."
+    baseline = view.results.options.baseline
+    names = [
+        f"{quote_name(name)}{', the baseline,' * (name == baseline)}"
+        for name in (leader["predicted"], other["predicted"])
+    ]
+    scores = f"{names[0]} scores {values[0]}, against {values[1]} for {names[1].removesuffix(',')}."
     if not other["diff"] or math.isnan(other["diff"]):
         return scores
     sign = math.copysign(1, other["diff"])

@@ -1,10 +1,12 @@
 """The findings as sentences."""
 
+import math
+
 from polars_regmetrics._charts.formatting import format_time, get_metric_title
-from polars_regmetrics._report.blocks import Link, SentenceList
+from polars_regmetrics._report.blocks import Bar, Link, SentenceList
 from polars_regmetrics._report.finding_selection import Finding
 from polars_regmetrics._report.sections.change import describe_mix
-from polars_regmetrics._report.view import Row, View, format_count, quote_name
+from polars_regmetrics._report.view import Row, View, capitalize_text, format_count, quote_name
 
 _SEARCHED_KINDS = frozendict(worst_segments="segment", trends="change over time")
 
@@ -40,8 +42,45 @@ def render_findings(view: View) -> SentenceList:
         )
     if improvement := view.selected.findings[view.model].improvement:
         note += f" Good news: {describe_change(view, improvement).replace('The', 'the', 1)}"
-    sentences = tuple(_describe_finding(view, finding) for finding in findings)
-    return SentenceList(f"Where it fails: {view.model}", sentences, "findings", note.strip())
+    described = (_describe_finding(view, finding) for finding in findings)
+    sentences = tuple((capitalize_text(text), link) for text, link in described)
+    bars = tuple(_build_bars(view, finding) for finding in findings)
+    return SentenceList(f"Where it fails: {view.model}", sentences, "findings", note.strip(), bars)
+
+
+def _build_bars(view: View, finding: Finding) -> tuple[Bar, ...]:
+    """Return the finding's figure beside the one that it is compared with."""
+    row, options = finding.row, view.results.options
+    values = [row.get("value"), row.get("reference_value")]
+    unit = view.get_unit(row.get("metric", view.metric.name))
+    match finding.kind:
+        case "coverage":
+            labels, values, unit = (
+                ["Holds", "Should hold"],
+                [row["observed"], row["level"]],
+                "fraction",
+            )
+        case "incident" | "change" | "bias change":
+            is_lasting = row["end"] is None or row.get("is_lasting")
+            labels = [
+                "Since" if is_lasting else "Then",
+                "Around" if row.get("kind") == "spike" else "Before",
+            ]
+        case "bias":
+            labels, values, unit = ["Bias", "MAE"], [row["bias"], row["mae"]], "target"
+        case "overfit":
+            labels = [str(row["split"]), str(options.reference)]
+        case "regression":
+            labels = [view.model, str(options.baseline)]
+        case _:
+            labels = ["There", "Elsewhere"]
+    sizes = [abs(value) for value in values if value is not None and math.isfinite(value)]
+    if len(sizes) < len(values) or not max(sizes):
+        return ()
+    return tuple(
+        Bar(label, view.format_value(value, unit), size / max(sizes))
+        for label, value, size in zip(labels, values, sizes, strict=True)
+    )
 
 
 def describe_change(view: View, row: Row) -> str:
@@ -60,7 +99,10 @@ def describe_change(view: View, row: Row) -> str:
         case "step":
             direction = "up" if is_higher else "down"
             if row["is_lasting"]:
-                return f"{subject} has been {value} since {start}, {direction} from {reference}."
+                column = row.get("mix_column")
+                cause = f", mostly because the mix of {column} changed" if column else ""
+                level = f"has been {value} since {start}"
+                return f"{subject} {level}, {direction} from {reference}{cause}."
             return f"{subject} steps {direction} from {reference} to {value} {period}."
         case "mix":
             return f"{subject} moves from {reference} to {value} {period}, as series come or go."
@@ -110,6 +152,13 @@ def _describe_finding(view: View, finding: Finding) -> tuple[str, Link]:
             return describe_incident(view, row), Link("See the incident", "incidents")
         case "change" | "bias change":
             return describe_change(view, row), Link("See it over time", "over-time")
+        case "bias":
+            size = view.format_value(abs(row["bias"]), "target")
+            direction = "low" if row["bias"] > 0 else "high"
+            return (
+                f"Its predictions are {size} too {direction} on average.",
+                Link("See the models", "models"),
+            )
         case "overfit" if mix := describe_mix(view, row["split"]):
             return (
                 f"{title} is {value} on {quote_name(row['split'])} but {reference} on "
@@ -119,7 +168,7 @@ def _describe_finding(view: View, finding: Finding) -> tuple[str, Link]:
         case "overfit":
             return (
                 f"{title} is {value} on {quote_name(row['split'])} but {reference} on "
-                f"{quote_name(options.reference)}: a sign of overfitting, or of changed data.",
+                f"{quote_name(options.reference)}: {options.change_cause}.",
                 Link("See the splits", "splits"),
             )
         case "coverage":
