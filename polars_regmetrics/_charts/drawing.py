@@ -132,7 +132,9 @@ def draw_layer(
     if not tooltips:
         return {"mark": mark | {"aria": False}, "encoding": encoding, "transform": [*transforms]}
     entries, parts = [], list[str]()
-    for field, title, unit in tooltips:
+    for field, name, unit in tooltips:
+        # A title can hold a user's text, and Vega-Lite writes it into an expression.
+        title = re.sub(r"[^\w%²$€£¥₹()\[\].,:/\u2019-]+", " ", name.replace("'", "\u2019"))
         entry, text = {"field": field, "title": title, "type": "nominal"}, f"datum.{field}"
         if unit is not None:
             entry |= {"type": "quantitative", "format": _NUMBER_FORMATS.get(unit, ",.4~r")}

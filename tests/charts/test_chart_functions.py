@@ -21,6 +21,7 @@ def render_svg(chart):
 
 FRAME = build_sample_frame(3000).with_columns(
     p=pl.col("p") + 5 * (pl.col("g") == 1),
+    base=pl.col("base") + 50 * (pl.int_range(3000) % 200 >= 180),
     day=dt.date(2024, 1, 1) + pl.duration(days=pl.int_range(3000) % 200),
 )
 ARGUMENTS = {
@@ -48,7 +49,7 @@ def test_metric_chart_renders_each_result_type():
     grouped_table = FRAME.group_by(pl.col("g").alias("a.b")).agg(
         prm.reg("p").against("y").mape().alias("x[0]")
     )
-    assert render_svg(report.metric_chart(grouped_table, "x[0]")).count("Value: 0.") == 3
+    assert render_svg(report.metric_chart(grouped_table, "x[0]")).count("x[0]: 0.") == 3
     audit = FRAME.reg.audit(actual="y", predicted=["p", "base"])
     assert "Interval from" in render_svg(report.metric_chart(audit.evaluate("g", ci=0.9), "mae"))
     assert "%<" in render_svg(report.metric_chart(audit.segments("g", metrics="wape"), "wape"))

@@ -97,8 +97,8 @@ def test_dask_report_matches_local_report(directory, client):
         a.report(["g", "kind"], split="split").tables
         for a in build_remote_and_local_audits(directory, client)
     )
-    assert remote.keys() == local.keys()
-    for name in local:
+    assert remote.keys() == local.keys() - {"incidents", "incident_history"}
+    for name in remote:
         assert_frame_equal(remote[name], local[name], rel_tol=1e-9, abs_tol=1e-12)
 
 

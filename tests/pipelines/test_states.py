@@ -251,7 +251,7 @@ def test_later_model_is_unpredicted_earlier_and_label_dtypes_merge(tmp_path):
         lambda audit: audit.rank_models(),
         lambda audit: audit.compute_calibration(),
         lambda audit: audit.decompose_score(),
-        lambda audit: audit.find_degraded_segments("g", "0", "day"),
+        lambda audit: audit.find_degraded_segments("g", "0", "scale"),
         lambda audit: audit.evaluate_levels([[]]),
         lambda audit: audit.save_state("never.parquet"),
         prm.report.qq,

@@ -7,7 +7,7 @@ from functools import cache
 
 import polars as pl
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.backtests.samples import BACKTEST, create_audit
 from tests.helpers import ROOT, build_synthetic_flights, match_approx
@@ -18,6 +18,7 @@ from tests.report.cases import (
     build_label_frame,
     get_case_report,
 )
+from tests.report.test_diagnosis import build_targets
 
 _COUNT_MARKS_SCRIPT = """chart => [...chart.querySelectorAll(".role-mark > *")]
     .filter(mark => mark.getBBox().width + mark.getBBox().height > 0)
@@ -148,9 +149,10 @@ def test_sentences_and_tables_follow_model_and_metric(open_page):
         shown = read_rows(page, "#worst-segments")
         assert [row[0] for row in shown] == found["segment"].to_list()
         assert [parse_numbers(row[2])[0] for row in shown] == match_displayed(found["value"])
-        months = AUDIT.over_time("1mo", metrics=metric).filter(is_model)
+        weeks = AUDIT.over_time("1w", metrics=metric).filter(is_model)
+        page.locator("#over-time details.table:visible").evaluate("table => table.open = true")
         shown = read_rows(page, "#over-time")
-        assert [parse_numbers(row[2])[0] for row in shown] == match_displayed(months[metric])
+        assert [parse_numbers(row[2])[0] for row in shown] == match_displayed(weeks[metric])
 
 
 def test_backtest_section_follows_controls(open_page):
@@ -193,23 +195,27 @@ def test_charts_follow_model_on_fixed_axes(open_page):
     assert sum(counts) == USED_FLIGHTS.height
 
 
+def read_summary(page):
+    return page.locator("#summary > :not(figure):visible").all_inner_texts()
+
+
 def test_url_restores_state_after_back_and_reload(open_page):
     page = open_page("ten rows")
-    first_summary, first_model = page.inner_text("#summary"), page.input_value("#model")
+    first_summary, first_model = read_summary(page), page.input_value("#model")
     other_model = {"p": "base", "base": "p"}[first_model]
     page.select_option("#model", other_model)
     page.select_option("#metric", "rmse")
     page.click("nav >> text=Errors")
-    summary = page.inner_text("#summary")
+    summary = read_summary(page)
     page.reload()
     assert (page.input_value("#model"), page.input_value("#metric")) == (other_model, "rmse")
-    assert page.inner_text("#summary") == summary != first_summary
-    page.go_back()
-    page.go_back()
+    assert read_summary(page) == summary != first_summary
+    for _ in range(3):
+        page.go_back()
     assert (page.input_value("#model"), page.input_value("#metric")) == (first_model, "mae")
-    assert page.inner_text("#summary") == first_summary
+    assert read_summary(page) == first_summary
     unknown = open_page("ten rows", fragment="#model=x&metric=y&segment=1e9&sort=z&column=")
-    assert unknown.inner_text("#summary") == first_summary
+    assert read_summary(unknown) == first_summary
 
 
 def test_explorer_searches_filters_and_sorts(open_page):
@@ -295,7 +301,7 @@ def test_markup_in_names_renders_as_text_and_exports_no_formula(open_page):
     assert_charts_rendered(page)
     assert page.locator("b").count() == 0
     assert page.title() == page.inner_text("h1") == MARKUP_TEXT
-    assert "{{ 7 * 7 }}<!--" in page.inner_text("#summary")
+    assert "{{ 7 * 7 }}<!--" in read_summary(page)
     audit = build_label_frame().reg.audit(actual="y", predicted={"=1+1": "p", "@a": "base"})
     page = open_page(html=audit.report([]).to_html())
     assert {*download_table(page, "#models [data-table]:visible")["predicted"]} == {"'=1+1", "'@a"}
@@ -304,13 +310,13 @@ def test_markup_in_names_renders_as_text_and_exports_no_formula(open_page):
 def test_keyboard_and_touch_read_chart_values(open_page):
     page = wait_for_charts(open_page(width=375, has_touch=True))
     chart = page.locator("#over-time .chart:visible").first
-    values = AUDIT.over_time("1mo", metrics="mae")["mae"]
+    values = AUDIT.over_time("1w", metrics="mae")["mae"]
     chart.focus()
     readouts = []
     for use_chart in (lambda: chart.press("ArrowRight"), lambda: chart.press("End"), chart.tap):
         use_chart()
         readouts.append(page.inner_text(".readout"))
-        (value,) = re.findall(r"Value: ([\d.]+)", readouts[-1])
+        (value,) = re.findall(r"MAE, min: ([\d.]+)", readouts[-1])
         assert pytest.approx(float(value), rel=6e-3) in values.to_list()
     assert readouts[0] != readouts[1]
     chart.press("Escape")
@@ -336,7 +342,7 @@ def test_theme_follows_system_control_and_print(open_page):
 
 def test_page_is_readable_without_javascript(open_page):
     page = open_page(java_script_enabled=False)
-    assert page.inner_text("#summary") == open_page().inner_text("#summary")
+    assert read_summary(page) == read_summary(open_page())
     assert page.locator("select:visible, button:visible, figure:visible").count() == 0
     assert "dest = LAX" in page.inner_text("#explorer")
     page.click("nav >> text=Errors")
@@ -348,3 +354,55 @@ def test_notebook_representation_renders_and_follows_controls(open_page):
     assert_charts_rendered(frame)
     frame.select_option("#metric", "rmse")
     assert "Judged by RMSE" in frame.inner_text("#summary")
+
+
+def test_group_control_opens_each_group_and_back_returns(open_page):
+    audit = build_targets(cases=1000, deaths=10).reg.audit(actual="y", predicted=["a", "b", "c"])
+    page = open_page(html=audit.report().to_html())
+    models = page.locator("#model option")
+    expect(models).to_have_text(["a", "b"])
+    page.select_option("#group", "target = deaths")
+    expect(models).to_have_text(["a", "b", "c"])
+    page.select_option("#model", "c")
+    expect(page.locator(".findings:visible h2")).to_have_text("Where it fails: c")
+    page.click("a[data-group='target = cases']")
+    expect(models).to_have_text(["a", "b"])
+    page.go_back()
+    expect(page.locator("#model")).to_have_value("c")
+
+
+def test_back_returns_from_a_link_and_navigation_stays_in_view(open_page):
+    page = open_page(width=390)
+    page.click("nav a[href='#errors']")
+    expect(page.locator("#errors > h2")).to_be_in_viewport()
+    for selector in ("nav", "#theme"):
+        expect(page.locator(selector)).to_be_in_viewport()
+    page.go_back()
+    expect(page.locator(".headline:visible")).to_be_in_viewport()
+
+
+def test_table_stays_expanded_for_another_model(open_page):
+    page = open_page()
+    table = page.locator("#calibration details.table:visible").first
+    table.locator("summary").click()
+    page.select_option("#model", "gbm")
+    expect(table).to_contain_text("“gbm”")
+    expect(table).to_have_attribute("open", "")
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("hour = 9", ["hour = 9"]),
+        ("9", ["hour = 9", "hour = 19"]),
+        ("dest=SAN", ["dest = SAN"]),
+        ("SAN, LAX", ["dest = LAX", "dest = SAN"]),
+    ],
+)
+def test_search_lists_the_exact_match_first(open_page, query, expected):
+    frame = pl.DataFrame({"hour": [9, 19] * 60, "dest": ["SAN", "LAX", "BOS"] * 40})
+    frame = frame.with_columns(e=pl.col("hour") + (pl.col("dest") == "LAX"))
+    page = open_page(html=frame.reg.audit(error="e").report().to_html())
+    page.fill("#search", query)
+    labels = page.locator("#segments tbody tr:not(:has(th small:not(:empty))) button")
+    assert labels.all_inner_texts()[: len(expected)] == expected

@@ -3,8 +3,11 @@
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import polars_regmetrics as prm
+from benchmarks.scorecard import stories
+from tests.helpers import get_shared_path
 from tests.report.page_text import get_page_text, get_summary_text
 
 DAY = pl.col("t")
@@ -89,3 +92,110 @@ def test_audit_shows_roles_as_text_in_a_notebook():
     assert "&lt;y&gt;" in text
     assert "<y>" not in text
     assert "<th>assumptions</th>" in text
+
+
+def build_targets(**scales):
+    """Return the models "a" and "b" on each target, and "c" on the last one only."""
+    rng, names = np.random.default_rng(0), np.repeat(list(scales), 200)
+    y = np.repeat(list(scales.values()), 200) * rng.uniform(1, 2, len(names))
+    models = {n: y * rng.normal(1, 0.1 * i, len(y)) for i, n in enumerate("abc", start=1)}
+    frame = pl.DataFrame({"target": names, "y": y, **models})
+    return frame.with_columns(c=pl.when(pl.col("target") == str(names[-1])).then("c"))
+
+
+def test_targets_of_other_scales_and_models_are_not_pooled():
+    frame = build_targets(cases=1000, deaths=10)
+    audit = prm.audit(frame, actual="y", predicted=["a", "b", "c"])
+    report, cases = audit.report(metric="mae"), frame.filter(target="cases")
+    expected = [(name, pytest.approx((cases["y"] - cases[name]).abs().mean())) for name in "ab"]
+    assert report.tables["leaderboard"]["predicted", "value"].rows() == expected
+    assert "target = deaths Use “a”" in get_summary_text(report)
+    for name, call in report.calls.items():
+        assert_frame_equal(eval(call, {"audit": audit, "pl": pl}), report.tables[name])
+    assert audit.report(by=False).tables["leaderboard"].height == 3
+
+
+def test_targets_without_a_common_model_or_of_one_scale():
+    frame = build_targets(cases=1000, deaths=10)
+    disjoint = frame.with_columns(a=pl.when(pl.col("c").is_null()).then("a"))
+    summary = get_summary_text(prm.audit(disjoint, actual="y", predicted=["a", "c"]).report())
+    assert "target = cases “a” misses" in summary
+    assert "target = deaths “c” misses" in summary
+    audit = prm.audit(build_targets(left=10, right=11), actual="y", predicted=["a", "c"])
+    assert 'id="group"' not in audit.report().to_html()
+    assert 'id="group"' in audit.report(by="target").to_html()
+
+
+@pytest.mark.parametrize(
+    ("by", "message"), [("y", "400 labels"), (["target"], "one column"), ("x", '"x"')]
+)
+def test_invalid_by_raises(by, message):
+    with pytest.raises(prm.InputError, match=message):
+        prm.audit(build_targets(a=1, b=2), actual="y", predicted="a").report(by=by)
+
+
+def test_invalid_where_raises():
+    audit = prm.audit(build_targets(a=1), actual="y", predicted="a")
+    for where in ("nothing = 1", "y >", "y + 1"):
+        with pytest.raises(prm.InputError, match="no SQL condition"):
+            audit.select_rows(where).evaluate()
+
+
+def test_hub_forecasts_are_ranked_for_each_target():
+    roles = {"actual": "observed", "predicted": "predicted", "model": "model"}
+    path = get_shared_path("data/covid_quantiles_long.parquet")
+    audit = prm.audit(path, **roles, quantile_level="quantile_level", time="target_end_date")
+    report = audit.report()
+    assert "“EuroCOVIDhub-ensemble” scores 17,944" in get_summary_text(report)
+    deaths = audit.select_rows("target_type = 'Deaths'").report().tables["ranking"]
+    assert deaths["predicted", "value"].row(0) == (
+        "EuroCOVIDhub-ensemble",
+        pytest.approx(41.4, abs=0.05),
+    )
+    assert "target_type = Deaths Use “EuroCOVIDhub-ensemble”" in get_summary_text(report)
+
+
+def build_years(scale, reference_count=2000):
+    rng, years = np.random.default_rng(0), [2025] * reference_count + [2026] * 2000
+    frame = pl.DataFrame({"year": years, "shop": rng.choice(list("abcde"), len(years))})
+    return frame.with_columns(e=pl.lit(pl.Series(rng.normal(size=len(years)))) * scale)
+
+
+def report_years(frame):
+    return frame.reg.audit(error="e").report("shop", split="year", reference=2025)
+
+
+def test_errors_that_triple_on_all_rows_are_told_as_everywhere():
+    report = report_years(build_years(1 + 2 * (pl.col("year") == 2026)))
+    assert "It got worse everywhere" in get_page_text(report, "change")
+    assert "overfit" not in get_page_text(report)
+    assert "Train" not in get_page_text(report)
+
+
+def test_effects_add_up_with_a_group_that_the_reference_hardly_has():
+    is_new = (pl.row_index() < 4) | (pl.row_index() >= 3600)
+    frame = build_years(1 + 3 * is_new).with_columns(
+        shop=pl.when(~is_new).then("shop").otherwise(pl.lit("new"))
+    )
+    table = report_years(frame).tables["change"]
+    before, after = (frame.filter(year=year)["e"].abs().mean() for year in (2025, 2026))
+    assert table["mix_effect"].sum() + table["rate_effect"].sum() == pytest.approx(after - before)
+
+
+def test_reference_of_one_row_is_not_disclosed():
+    assert report_years(build_years(1, 1)).tables.keys().isdisjoint({"split_gap", "change"})
+
+
+def test_calibration_states_the_ratio_and_no_gain():
+    predicted = np.random.default_rng(0).uniform(1, 2, 500)
+    audit = prm.audit(
+        pl.DataFrame({"y": 1.35 * predicted, "p": predicted}), actual="y", predicted="p"
+    )
+    text = get_page_text(audit.report(), "calibration")
+    assert "That is 35.0% above, which is more than chance." in text
+    assert "could remove" not in text
+
+
+@pytest.mark.parametrize("name", stories.SCENARIOS)
+def test_first_screen_tells_the_planted_story(name):
+    assert all(stories.SCENARIOS[name][0](0).values())

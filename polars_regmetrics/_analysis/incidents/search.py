@@ -211,7 +211,7 @@ class ModelSearch:
 
     def _sum_parts(self, incident: Incident, condition: pl.Expr) -> tuple[Sums, Sums]:
         """Return the sums on the rows of `condition` in the incident's slots, and before them."""
-        sums = self._space.sum_segment(incident.signal, condition.fill_null(False))
+        sums = self._space.sum_segment(incident.signal, condition)
         return sum_slots(sums, incident.start, incident.stop), sum_slots(sums, 0, incident.start)
 
     @ignore_float_errors

@@ -287,9 +287,9 @@ class SearchSpace:
 
     def sum_segment(self, signal: Signal, condition: pl.Expr) -> Sums:
         """Return the sums by slot on the rows of `condition`, with those of their variance."""
-        return self._sum_by_slot(
-            [*signal.specs, *(signal.estimate.specs if signal.estimate else ())], condition
-        )
+        specs = [*signal.specs, *(signal.estimate.specs if signal.estimate else ())]
+        # The condition of all rows is a literal, on which a Polars filter can fail.
+        return self._sum_by_slot(specs, condition & (self._slots.expr < len(self.timeline)))
 
     def get_usable_slots(self, signal: Signal) -> Array:
         """Return whether each slot has a real date and, unless they never come, its actuals."""

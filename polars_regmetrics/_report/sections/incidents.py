@@ -37,7 +37,7 @@ def compute_tables(inputs: ReportInputs) -> Iterator[PageTable]:
     # Each incident costs several passes, which a table too large for memory does not repay.
     if context.provider.has_rows and not context.provider.is_in_memory:
         inputs.omissions.append(
-            f"Incidents were not searched, as the table is too large for memory. Run {call}."
+            f"Incidents were not searched, as the rows are not in memory. Run {call}."
         )
         return
     try:

@@ -100,7 +100,7 @@ def test_first_screen_names_collapse_of_other_model():
         old=build_errors(100, 50, lambda t: 1.5, seed=1)["e"]
     )
     report = prm.audit(frame, error=["old", "e"], time="t").report()
-    assert "The MAE of “e” steps up" in get_summary_text(report)
+    assert "“e” broke. Across all rows, MAE has been" in get_summary_text(report)
 
 
 def test_first_screen_names_spike_on_few_rows_without_its_value():

@@ -8,6 +8,7 @@ import polars as pl
 from polars_regmetrics._charts.formatting import format_time
 from polars_regmetrics._charts.table_charts import plot_leaderboard
 from polars_regmetrics._report.blocks import Figure, Paragraph
+from polars_regmetrics._report.sections.summary.findings import describe_change, describe_incident
 from polars_regmetrics._report.view import Row, View, explain_metric, join_names, quote_name
 
 _MAX_DRAWN_COUNT = 4
@@ -71,9 +72,21 @@ def _is_constant_as_good(view: View) -> bool:
 def _describe_window(view: View) -> str:
     if (start := view.selected.decision.start) is None:
         return ""
+    incidents = view.tables.get("incidents", pl.DataFrame()).to_dicts()
+    causes = [
+        f"{quote_name(row['predicted'])} broke. {describe_incident(view, row)}"
+        for row in incidents
+        if row["start"] == start and row["end"] is None
+    ]
+    steps = view.tables["trends"].filter(metric=pl.lit(view.metric.name))
+    causes += (
+        describe_change(view, row | {"is_lasting": True})
+        for row in steps.to_dicts()
+        if row["start"] == start
+    )
     name, value = view.selected.ranking.leaderboard["predicted", "value"].row(0)
     return (
-        f"The errors changed on {format_time(start)}, so this is decided on the rows since then. "
+        f"{causes[0]} So this is decided on the rows since then. "
         f"Over all rows, {quote_name(name)} leads with {view.format_value(value)}. Since then,"
     )
 
