@@ -46,7 +46,7 @@ def plot_forecast(table: pl.DataFrame, style: ChartStyle) -> Spec:
     table = table.select(
         "predicted",
         "actual",
-        "forecast",
+        "^(forecast|low|high)$",
         period=to_position("period", dtype),
         label=pl.col("period").cast(str),
     )
@@ -56,6 +56,10 @@ def plot_forecast(table: pl.DataFrame, style: ChartStyle) -> Spec:
         Tooltip("forecast", "Forecast"),
     ]
     layers = []
+    if "low" in table:
+        y = encode_number("low", style.format_title("Actual and forecast"), {"zero": False})
+        band = {"type": "area", "opacity": 0.2}
+        layers.append(draw_layer(band, x=x, y=y, y2="high", color=style.encode_color(table)))
     for field, color in [("actual", {"value": GRAY}), ("forecast", style.encode_color(table))]:
         y = encode_number(field, style.format_title("Actual and forecast"), {"zero": False})
         point = {"type": "circle" if field == "forecast" else "square", "opacity": 1}

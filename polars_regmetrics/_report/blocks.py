@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import polars as pl
+import polars.selectors as cs
 
 from polars_regmetrics._charts.drawing import ChartStyle, Spec
 
@@ -67,6 +68,8 @@ class Cell(NamedTuple):
     note: str = ""
     segment: int | None = None
     """The segment of the explorer that the cell opens."""
+    source: str = ""
+    """The column of the table's `export` that holds its number."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,14 @@ class Table:
     is_by_model: bool = False
     """Whether each row is the model in the column `predicted` of `export`."""
     is_collapsed: bool = False
+
+    def select_shown_columns(self) -> pl.DataFrame:
+        """Return `export` without the numbers that are not on the screen."""
+        sources = {cell.source for _, cells in self.columns for cell in cells[:1]}
+        shown = {name + suffix for name in sources for suffix in ("", "_lo", "_hi")}
+        return self.export.drop(
+            (cs.float() - cs.by_name(*shown, "period", require_all=False)) | cs.nested()
+        )
 
     @property
     def rows(self) -> list[tuple[Cell, ...]]:

@@ -85,7 +85,10 @@ class Report:
             "views": [[view.metric.name, view.model] for view in self._views],
             "charts": [figure.plot(style) for figure in figures.values()],
             "tables": [
-                [[column.name, *explorer.to_json_values(column)] for column in table.export]
+                [
+                    [column.name, *explorer.to_json_values(column)]
+                    for column in table.select_shown_columns()
+                ]
                 for table in self._list_blocks(Table)
             ],
             "explorer": explorer.build_explorer_data(results),

@@ -193,7 +193,8 @@ class View:
             notes = [
                 "" if a is None else f"{format_cell(a)} to {format_cell(b)}" for a, b in bounds
             ]
-        cells = map(Cell, map(format_cell, table[name]), notes, strict=True)
+        pairs = zip(table[name], notes, strict=True)
+        cells = (Cell(format_cell(value), note, source=name) for value, note in pairs)
         return self.format_heading(title, unit), tuple(cells)
 
 

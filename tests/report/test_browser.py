@@ -301,7 +301,7 @@ def test_markup_in_names_renders_as_text_and_exports_no_formula(open_page):
     assert_charts_rendered(page)
     assert page.locator("b").count() == 0
     assert page.title() == page.inner_text("h1") == MARKUP_TEXT
-    assert "{{ 7 * 7 }}<!--" in read_summary(page)
+    assert "{{ 7 * 7 }}<!--" in page.inner_text("#summary")
     audit = build_label_frame().reg.audit(actual="y", predicted={"=1+1": "p", "@a": "base"})
     page = open_page(html=audit.report([]).to_html())
     assert {*download_table(page, "#models [data-table]:visible")["predicted"]} == {"'=1+1", "'@a"}
@@ -406,3 +406,37 @@ def test_search_lists_the_exact_match_first(open_page, query, expected):
     page.fill("#search", query)
     labels = page.locator("#segments tbody tr:not(:has(th small:not(:empty))) button")
     assert labels.all_inner_texts()[: len(expected)] == expected
+
+
+def test_export_has_the_shown_figures_with_whole_digits(open_page):
+    frame = pl.DataFrame({"shop": ["a", "b", "c"] * 50, "e": [10_116_191, 1, 2] * 50})
+    frame = frame.with_columns(pl.col("e") + pl.row_index() % 2 * 2 - 1)
+    page = open_page(html=frame.reg.audit(error="e").report().to_html())
+    with page.expect_download() as download:
+        page.click("#worst-segments [data-table]:visible")
+    table = pl.read_csv(download.value.path())
+    assert table["value"][0] == 10_116_191
+    assert {"columns", "q_value"}.isdisjoint(table.columns)
+    assert re.fullmatch(r"\w[\w-]+\w\.csv", download.value.suggested_filename)
+
+
+def test_print_has_no_controls_and_keeps_short_tables_whole(open_page):
+    page = open_page()
+    page.emulate_media(media="print")
+    assert page.locator("select:visible, input:visible, .export:visible, nav:visible").count() == 0
+    expect(page.locator("#models .table:visible")).to_have_css("break-inside", "avoid")
+
+
+def test_explorer_scale_fits_the_selected_model(open_page):
+    frame = pl.DataFrame({"shop": ["a", "b"] * 50, "good": [1, 2] * 50, "wild": [1, 9000] * 50})
+    page = open_page(html=frame.reg.audit(error=["good", "wild"]).report().to_html())
+    positions = page.locator("#segments .dot").evaluate_all("all => all.map(x => x.style.left)")
+    assert {*positions} == {"0%", "100%"}
+
+
+def test_copied_sql_keeps_a_no_break_space(open_page):
+    frame = pl.DataFrame({"shop": ["a\u00a0b", "c"] * 50, "e": [9, 1] * 50})
+    html = frame.reg.audit(error="e").report().to_html()
+    page = open_page(html=html, fragment="#segment=0", permissions=["clipboard-read"])
+    page.click("#copy-sql")
+    assert "a\u00a0b" in page.evaluate("navigator.clipboard.readText()")

@@ -199,3 +199,37 @@ def test_calibration_states_the_ratio_and_no_gain():
 @pytest.mark.parametrize("name", stories.SCENARIOS)
 def test_first_screen_tells_the_planted_story(name):
     assert all(stories.SCENARIOS[name][0](0).values())
+
+
+def test_wide_range_is_called_too_wide_and_drawn_with_the_worst_series():
+    series, step = np.indices((40, 8)).reshape(2, -1)
+    y = np.random.default_rng(0).normal(10, 1, len(step))
+    frame = pl.DataFrame(
+        {"id": series, "cutoff": 0, "t": step + 1, "y": y, "lo": 8.8, "mid": 10.0, "hi": 11.2}
+    )
+    models = {"p": prm.quantiles({0.3: "lo", 0.5: "mid", 0.7: "hi"})}
+    report = prm.audit(
+        frame, actual="y", predicted=models, series="id", time="t", cutoff="cutoff"
+    ).report()
+    assert "It is too wide." in get_page_text(report, "coverage")
+    assert report.tables["worst_forecasts"]["low", "high"].unique().rows() == [
+        pytest.approx((8.8, 11.2))
+    ]
+    assert "computed for each series within that horizon" in get_page_text(report, "backtest")
+
+
+def test_undefined_value_is_not_the_worst_segment():
+    frame = pl.DataFrame({"shop": list("abc") * 20, "y": [0, 10, 10] * 20, "p": [1, 11, 15] * 20})
+    report = prm.audit(frame, actual="y", predicted="p").report(metric="wape")
+    assert "does worst where shop = c" in get_page_text(report, "explorer")
+
+
+def test_bias_view_names_the_other_model_and_a_biased_segment():
+    is_biased = pl.row_index() < 110
+    frame = build_errors(100, a=lambda noise: noise + 106 * is_biased, b=lambda noise: noise + 9)
+    frame = frame.with_columns(
+        day=None, warehouse=pl.when(is_biased).then(pl.lit("Oslo")).otherwise("warehouse")
+    )
+    summary = get_summary_text(report_errors(frame, metric="bias"))
+    assert "for “b”" in summary
+    assert "Where warehouse = Oslo (110 rows), bias is 10" in summary

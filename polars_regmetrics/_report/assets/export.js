@@ -12,7 +12,7 @@ function saveTable(name, rows) {
   const lines = rows.map((row) => `${row.map(formatCell).join(",")}\r\n`);
   // Excel reads UTF-8 only after a byte order mark.
   const url = URL.createObjectURL(new Blob(["\ufeff", ...lines], { type: "text/csv" }));
-  const download = `${name.replace(/[^\p{L}\p{N}]+/gu, "-")}.csv`;
+  const download = `${name.replace(/[^\p{L}\p{N}]+/gu, "-").replace(/^-|-$/g, "")}.csv`;
   Object.assign(document.createElement("a"), { href: url, download }).click();
   URL.revokeObjectURL(url);
 }

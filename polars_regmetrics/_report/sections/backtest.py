@@ -173,11 +173,16 @@ def _render_ranking(view: View) -> Iterator[Block]:
 
 
 def _build_step_figure(view: View, name: str) -> Figure:
-    table = view.tables[f"by_{name}"]
+    table, caption = view.tables[f"by_{name}"], "The band is the 95% interval."
+    if view.results.backtest.series:
+        caption += (
+            f" Each point is computed for each series within that {name}, and then averaged, so "
+            "the points need not average to the overall figure."
+        )
     return Figure(
         f"by_{name}",
         f"{capitalize_text(view.title)} by {name}",
-        "The band is the 95% interval.",
+        caption,
         partial(table_charts.plot_drift, table, metric=view.metric),
         tuple(list_models(table)),
         view.metric.name,
@@ -207,11 +212,14 @@ def _render_worst_series(view: View) -> Iterator[Block]:
         return
     for row in forecasts.unique("position", keep="first", maintain_order=True).to_dicts():
         cutoff = f", from its worst cutoff, {format_time(row['cutoff'])}" if "cutoff" in row else ""
+        band = (
+            "" if row.get("low") is None else " The band joins its quantiles nearest 10% and 90%."
+        )
         rows = view.tables["worst_forecasts"].filter(pl.col("position") == row["position"])
         yield Figure(
             f"worst_forecasts {row['position']}",
             f"Series {quote_name(row['series'])}",
-            f"Gray squares are the actuals, and dots the forecast{cutoff}.",
+            f"Gray squares are the actuals, and dots the forecast{cutoff}.{band}",
             partial(forecast_charts.plot_forecast, rows),
             metric_name=view.metric.name,
         )

@@ -69,7 +69,9 @@ def render_blocks(view: View) -> Sequence[Block]:
         lead += f" The table has {format_count(table.height - 1, 'more incident')}."
 
     def format_values(name: str) -> tuple[Cell, ...]:
-        return tuple(Cell(view.format_value(x[name], view.get_unit(x["metric"]))) for x in rows)
+        return tuple(
+            Cell(view.format_value(x[name], view.get_unit(x["metric"])), source=name) for x in rows
+        )
 
     columns = (
         build_text_column("Segment", table["segment"]),
