@@ -66,7 +66,7 @@ def measure_story(story, seed):
     expected_headline = {"a better model": "Use “new”", "all worse than naive": "No model"}
     is_found = {
         "a bad segment": first.startswith(f"Where region = {region} ("),
-        "a mix shift": "the mix of region changed" in first and is_dated,
+        "a mix shift": "the mix of region changed" in first,
         "a regional incident": first.startswith(f"Where region = {region}, MAE") and is_dated,
         "a leader that broke": is_dated and not findings,
         "a global bias": "too low" in first,
@@ -77,7 +77,7 @@ def measure_story(story, seed):
     return {
         "decision and first finding": is_told,
         "and no further finding": is_told and len(findings) <= max_count,
-    }
+    } | ({"and dated as a step": is_told and is_dated} if story == "a mix shift" else {})
 
 
 SCENARIOS = {

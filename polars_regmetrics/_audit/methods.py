@@ -881,6 +881,10 @@ class Audit:
         """
         segments, baseline, split = self._resolve_labels(segments, baseline, split)
         (by,) = self._resolve_labels(by) if by is not False else (by,)
+        if not (by is None or by is False or isinstance(by, str)):
+            raise InputError(
+                f"by is {by!r}. Pass the name of one column, or False to pool all rows."
+            )
         options = ReportOptions(
             resolve_optional_metric(metric), segments, baseline, split, reference, min_rows
         )

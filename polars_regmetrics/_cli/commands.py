@@ -387,7 +387,7 @@ def check(audit: Audit, format: str | None, output: str | None, **options: Any) 
 @with_audit(
     COLUMNS,
     create_baseline_option(is_required=False),
-    create_column_option("--by", help="Give each of its labels its own view."),
+    create_column_option("--group-by", "by", help="Give each of its labels its own view."),
     click.option("--pool", is_flag=True, help="Pool all rows, even targets of different scales."),
     create_column_option("--split", help="Its reference rows are only compared with the others."),
     REFERENCE,
@@ -408,7 +408,9 @@ def report(audit: Audit, columns: tuple[str, ...], output: str, **options: Any) 
     """One offline HTML page that says whether to ship a model."""
     if options.pop("pool"):
         if options["by"] is not None:
-            raise click.UsageError("--by separates the rows, and --pool pools them. Pass one.")
+            raise click.UsageError(
+                "--group-by separates the rows, and --pool pools them. Pass one."
+            )
         options["by"] = False
     path = audit.report(list(columns) or None, **_to_arguments(options)).save(output)
     # The message must not become part of a page that was written to standard output.

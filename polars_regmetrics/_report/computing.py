@@ -107,6 +107,10 @@ def compute_reports(
             inputs = ReportInputs(select_rows(where, context), replace(options, where=where))
         except NoScorableRowError as error:
             return error
+        if inputs.rows.counts.used < options.min_rows:
+            return NoScorableRowError(
+                f"Under {options.min_rows} rows can be scored, so it is not shown."
+            )
         return _compute_report(inputs)
 
     conditions = groups.list_groups(context, by)

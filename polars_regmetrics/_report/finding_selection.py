@@ -114,7 +114,7 @@ class FindingSelector:
             for each in changes
             if each.row["is_worse"] and not any(_is_concurrent(each.row, x.row) for x in incidents)
         ]
-        changes = [*map(self._explain_step, changes[:1]), *changes[1:]]
+        changes = [*map(self._explain_change, changes[:1]), *changes[1:]]
         labels = {each.row["segment"] for each in incidents}
         segments = [each for each in found["segment"] if each.row["segment"] not in labels]
         segments += found["majority"]
@@ -172,17 +172,20 @@ class FindingSelector:
         ranked = changes.sort(is_selected, "is_worse", excess, descending=True)
         return ranked.unique("start", keep="first", maintain_order=True)
 
-    def _explain_step(self, finding: Finding) -> Finding:
-        """Return a lasting step with the `mix_column` whose shifted shares are most of it."""
+    def _explain_change(self, finding: Finding) -> Finding:
+        """Return a lasting change with the `mix_column` whose shifted shares are most of it."""
         row, columns, name = finding.row, self.inputs.segment_columns, finding.row["predicted"]
         context = columns.context.with_models({name: columns.context.roles.models[name]})
-        is_step = finding.kind == "change" and row["kind"] == "step" and row["is_lasting"]
+        is_lasting = finding.kind == "change" and row["is_lasting"]
         # As for incidents, the passes are spent only on rows in memory.
-        is_tested = is_step and columns.profiles and "incidents" in self.by_name
+        is_tested = is_lasting and columns.profiles and "incidents" in self.by_name
         if not (is_tested and is_decomposable(context.with_pooled_rows(), self.metric)):
             return finding
         (profile,) = context.with_origin_time().get_time_profiles()
-        is_late = profile.time >= pl.lit(row["start"], profile.dtype)
+        start = pl.lit(row["start"], profile.dtype)
+        if row["kind"] == "trend":
+            start = pl.lit(row["start"] + (row["end"] - row["start"]) // 2, profile.dtype)
+        is_late = profile.time >= start
         min_rows = self.inputs.options.min_rows
         change = BinnedChange(context, is_late, False, columns.profiles, self.metric, min_rows)
         effects = change.compute_effects(self.metric, CONFIDENCE_LEVEL).head(1)

@@ -54,10 +54,8 @@ def find_separating_column(context: AnalysisContext) -> str | None:
     return best if best is not None and ratios[best] >= _MIN_SCALE_RATIO else None
 
 
-def list_groups(context: AnalysisContext, by: object) -> dict[str, str]:
+def list_groups(context: AnalysisContext, by: str) -> dict[str, str]:
     """Return the SQL of each label of the column `by`, the label with the most rows first."""
-    if not isinstance(by, str):
-        raise InputError(f"by is {by!r}. Pass the name of one column, or False to pool all rows.")
     dtype = resolve_column(context.schema, by)[1]
     table = context.get_aggregates(AggregateRequest((ROW_COUNT,), group_by_keys(label=to_expr(by))))
     labels = table.table.sort(ROW_COUNT.column, descending=True, maintain_order=True)["label"]

@@ -127,7 +127,7 @@ def test_targets_without_a_common_model_or_of_one_scale():
 
 
 @pytest.mark.parametrize(
-    ("by", "message"), [("y", "400 labels"), (["target"], "one column"), ("x", '"x"')]
+    ("by", "message"), [("y", "400 labels"), (pl.col("target"), "one column"), ("x", '"x"')]
 )
 def test_invalid_by_raises(by, message):
     with pytest.raises(prm.InputError, match=message):
@@ -233,3 +233,30 @@ def test_bias_view_names_the_other_model_and_a_biased_segment():
     summary = get_summary_text(report_errors(frame, metric="bias"))
     assert "for “b”" in summary
     assert "Where warehouse = Oslo (110 rows), bias is 10" in summary
+
+
+def test_predictions_that_stopped_are_dated():
+    frame = build_errors(60, a=lambda noise: noise, b=lambda noise: pl.when(DAY < 50).then(noise))
+    audit = frame.with_columns(y=0.0).reg.audit(actual="y", predicted=["a", "b"])
+    summary = get_summary_text(audit.report())
+    assert "“b” lacks predictions since 2024-02-20: 300 rows." in summary
+
+
+def test_ended_incident_that_causes_a_tie_is_named():
+    factor = 0.8 + 5 * DAY.is_between(40, 44)
+    frame = build_errors(100, a=lambda noise: noise, b=lambda noise: noise * factor)
+    assert "“b” alone had an incident. Across all rows" in get_summary_text(report_errors(frame))
+
+
+def test_one_store_of_a_weekly_panel_is_named():
+    stores, weeks = np.indices((20, 60)).reshape(2, -1)
+    errors = np.random.default_rng(0).normal(size=1200) * (1 + 7 * ((stores == 7) & (weeks >= 48)))
+    frame = pl.DataFrame({"store": [f"s{x}" for x in stores], "t": weeks, "e": errors})
+    report = frame.reg.audit(error="e", series="store", time="t").report()
+    assert "Where store = s7, MAE has been" in get_summary_text(report)
+
+
+def test_group_under_min_rows_is_left_out():
+    frame = build_targets(a=1, b=2).head(201)
+    text = get_summary_text(prm.audit(frame, actual="y", predicted="a").report(by="target"))
+    assert "Where target = b: Under 10 rows can be scored" in text

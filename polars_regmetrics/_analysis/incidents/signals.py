@@ -19,6 +19,7 @@ from polars_regmetrics._inference.rises import CLEAR_STATISTIC, Link, SlotSeries
 UNPREDICTED = "n_unpredicted"
 
 _NEGLIGIBLE_SHARE = 1e-4
+_USUAL_MIN_ROWS = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +138,9 @@ class Signal:
         method, formula = self.estimate.delta_method, self.planned.formula
         error = method.estimate_distribution(formula, inside, constant_error=0.0).standard_error
         shift = abs(self.compute_value(inside) - self.compute_value(reference))
-        return not (shift < CLEAR_STATISTIC * error).item()
+        # k equal rows give √k, so fewer rows than the default minimum need as large a share.
+        share = np.clip(inside[self.row_count.key].item() / _USUAL_MIN_ROWS, 1 / 4, 1)
+        return not (shift < CLEAR_STATISTIC * share**0.5 * error).item()
 
 
 def plan_unpredicted(model: str, counts: RowCountSpecs) -> Signal:

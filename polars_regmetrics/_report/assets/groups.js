@@ -6,6 +6,7 @@ for (const template of document.querySelectorAll("template[data-group]")) {
     document.getElementById("content").replaceChildren(template.content);
   }
 }
+document.documentElement.classList.remove("loading");
 
 function openGroup(group) {
   // Each group has its own models and segments, so only the theme carries over.

@@ -101,7 +101,7 @@ def render_blocks(view: View) -> Sequence[Block]:
     actual, expected = (view.format_value(mean, "target") for mean in means.row(0))
     lead = f"The actuals average {actual}, where {view.name} expects {expected}."
     is_biased = view.selected.findings[view.model].is_bias_significant
-    if min(means.row(0)) > 0 and is_biased is not None:
+    if (bins["mean_predicted"] > 0).all() and is_biased is not None:
         excess = means["mean_actual"].item() / means["mean_predicted"].item() - 1
         verdict = "is more than chance" if is_biased else "could be chance"
         lead += f" That is {abs(excess):.1%} {'above' if excess > 0 else 'below'}, which {verdict}."

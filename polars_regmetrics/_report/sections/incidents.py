@@ -6,8 +6,10 @@ from functools import partial
 
 import polars as pl
 
+from polars_regmetrics._analysis.base.row_sql import RowSql
 from polars_regmetrics._analysis.incidents.find_incidents import find_incidents, is_searchable
 from polars_regmetrics._analysis.incidents.history import compute_history
+from polars_regmetrics._analysis.incidents.signals import UNPREDICTED
 from polars_regmetrics._analysis.incidents.space import IncidentOptions
 from polars_regmetrics._charts.formatting import format_time, get_metric_title
 from polars_regmetrics._charts.incident_charts import plot_history
@@ -15,10 +17,11 @@ from polars_regmetrics._core.errors import InputError
 from polars_regmetrics._report.blocks import Block, Cell, Figure, Paragraph, Table
 from polars_regmetrics._report.calls import PageTable
 from polars_regmetrics._report.inputs import ReportInputs
-from polars_regmetrics._report.sections.summary.findings import describe_incident
+from polars_regmetrics._report.sections.summary.findings import describe_incident, describe_outages
 from polars_regmetrics._report.view import View, build_text_column, capitalize_text, format_count
 
 _MAX_DRAWN_COUNT = 2
+_MAX_SMALL_ROW_COUNT = 20_000
 _POSITION = pl.int_range(pl.len()).over("predicted")
 
 
@@ -31,6 +34,11 @@ def compute_tables(inputs: ReportInputs) -> Iterator[PageTable]:
     metric = metric if metric and is_searchable(context, metric) else None
     names = [name for name in inputs.segment_names if name not in context.time_names]
     min_rows = inputs.options.min_searched_rows
+    if inputs.rows.counts.used < _MAX_SMALL_ROW_COUNT:
+        # One series of a weekly panel would need 30 weeks.
+        min_rows, series = inputs.options.min_rows, context.roles.backtest.series
+        if inputs.options.segments is None and len(series) == 1:
+            names += (name for name in series if name not in names)
     call = inputs.format_call(
         context, "find_incidents", columns=names, metric=metric, min_rows=min_rows
     )
@@ -40,8 +48,20 @@ def compute_tables(inputs: ReportInputs) -> Iterator[PageTable]:
             f"Incidents were not searched, as the rows are not in memory. Run {call}."
         )
         return
+    search = partial(
+        find_incidents,
+        columns=names,
+        metric=metric,
+        options=IncidentOptions(min_rows=min_rows),
+        previous=None,
+    )
     try:
-        table = find_incidents(context, names, metric, IncidentOptions(min_rows=min_rows), None)
+        table = search(context)
+        if inputs.rows.skipping_models:
+            # The page's rows are the complete ones, so they show no missing prediction.
+            all_rows = inputs.rows.context.with_models(context.roles.models)
+            if (missing := search(all_rows).filter(metric=pl.lit(UNPREDICTED))).height:
+                yield PageTable("unpredicted_incidents", missing, None, RowSql((), ()))
     except InputError as error:
         inputs.omissions.append(f"Incidents were not searched: {error}")
         return
@@ -62,7 +82,8 @@ def render_blocks(view: View) -> Sequence[Block]:
     if "incidents" not in view.tables:
         return []
     if not (table := view.filter_table("incidents")).height:
-        return [Paragraph(f"No incident of {view.name} was shown to be more than chance.", "lead")]
+        lead = f"No rise in the errors of {view.name} was shown to be more than chance."
+        return [Paragraph(lead, "lead"), *describe_outages(view, view.model)]
     rows = table.to_dicts()
     lead = describe_incident(view, rows[0])
     if table.height > 1:
@@ -85,6 +106,7 @@ def render_blocks(view: View) -> Sequence[Block]:
     export = view.selected.exported_tables["incidents"].filter(pl.col("predicted") == view.model)
     return [
         Paragraph(lead, "lead"),
+        *describe_outages(view, view.model),
         *_build_figures(view),
         Table(f"The incidents of {view.name}", columns, export),
     ]

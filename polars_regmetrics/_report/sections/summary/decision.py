@@ -12,6 +12,7 @@ from polars_regmetrics._report.sections.summary.findings import describe_change,
 from polars_regmetrics._report.view import Row, View, explain_metric, join_names, quote_name
 
 _MAX_DRAWN_COUNT = 4
+_CLEAR_RATIO = 1.1  # As for an incident.
 _REASONS = frozendict(
     sparse="At least half of the actuals are 0, so MAE would reward predicting 0.",
     scale="The actuals differ widely in size, so misses are judged in proportion to them.",
@@ -36,8 +37,12 @@ def render_decision(view: View) -> list[Paragraph]:
         headline, advice = _choose_headline(view)
         sentences = [_describe_window(view), _describe_gap(view, leader)]
         sentences += [*_describe_other_leaders(view), advice]
-        if _is_constant_as_good(view):
-            headline = "No model has a lower RMSE than always predicting the average."
+        sentences.insert(-1, _describe_own_incident(view))
+        warning = "No model has a lower RMSE than always predicting the average."
+        if _is_constant_as_good(view, _CLEAR_RATIO) and not view.metric.needs_forecast:
+            headline = warning
+        elif _is_constant_as_good(view):
+            sentences.append(warning)
     evidence = " ".join(filter(None, sentences))
     return [
         Paragraph(basis, "basis"),
@@ -54,7 +59,13 @@ def build_gap_figures(view: View) -> list[Figure]:
     if table.is_empty():
         return []
     caption = "Where a line crosses the dashed one, the gap could be chance."
-    plot = partial(plot_leaderboard, table.with_columns(baseline="against"), metric=view.metric)
+    if table.select(
+        ((pl.col("verdict") == "unclear") & (pl.col("diff_lo") * pl.col("diff_hi") > 0)).any()
+    ).item():
+        caption = "Lines are 95% intervals. The test of a lead is stricter than they are."
+    plot = partial(
+        plot_leaderboard, table.with_columns(baseline=pl.lit("the leader")), metric=view.metric
+    )
     title = f"The gap to {quote_name(ranking.leader)}"
     return [Figure("decision", title, caption, plot, (ranking.leader,), view.metric.name)]
 
@@ -64,9 +75,32 @@ def render_headline(view: View) -> str:
     return next(block.text for block in render_decision(view) if block.role == "headline")
 
 
-def _is_constant_as_good(view: View) -> bool:
+def _is_constant_as_good(view: View, ratio: float = 1) -> bool:
     table = view.tables.get("against_constant")
-    return table is not None and (table["rmse_ratio"].fill_null(0) >= 1).all()
+    return table is not None and (table["rmse_ratio"].fill_null(0) >= ratio).all()
+
+
+def _describe_own_incident(view: View) -> str:
+    """Return the incident of one contender that is large enough to have caused a tie."""
+    decision, table = view.selected.decision, view.tables.get("incidents")
+    contenders = decision.ranking.contenders
+    if table is None or decision.start is not None or len(contenders) < 2:
+        return ""
+    excess = (pl.col("value") - pl.col("reference_value")).abs() * pl.col("n")
+    table = table.filter(pl.col("predicted").is_in(contenders))
+    table = (
+        table.group_by("predicted")
+        .agg(pl.all().get(excess.arg_max()))
+        .sort(excess, descending=True)
+    )
+    sizes = [*table.select(excess / view.results.row_counts.used).to_series(), 0, 0]
+    scale = abs(
+        view.tables["metrics"].get_column("mae", default=pl.Series([math.inf])).to_numpy().min()
+    )
+    if sizes[0] < max((_CLEAR_RATIO - 1) * scale, 2 * sizes[1]) or not sizes[0]:
+        return ""
+    row = table.row(0, named=True)
+    return f"{quote_name(row['predicted'])} alone had an incident. {describe_incident(view, row)}"
 
 
 def _describe_window(view: View) -> str:
@@ -85,9 +119,12 @@ def _describe_window(view: View) -> str:
         if row["start"] == start
     )
     name, value = view.selected.ranking.leaderboard["predicted", "value"].row(0)
+    overall = f"{quote_name(name)} leads with {view.format_value(value)}"
+    if name == view.selected.decision.ranking.leader:
+        overall = f"the lead of {quote_name(name)} could be chance"
     return (
         f"{causes[0]} So this is decided on the rows since then. "
-        f"Over all rows, {quote_name(name)} leads with {view.format_value(value)}. Since then,"
+        f"Over all rows, {overall}. Since then,"
     )
 
 

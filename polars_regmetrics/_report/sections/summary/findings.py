@@ -3,7 +3,7 @@
 import math
 
 from polars_regmetrics._charts.formatting import format_time, get_metric_title
-from polars_regmetrics._report.blocks import Bar, Link, SentenceList
+from polars_regmetrics._report.blocks import Bar, Link, Paragraph, SentenceList
 from polars_regmetrics._report.finding_selection import Finding
 from polars_regmetrics._report.sections.change import describe_mix
 from polars_regmetrics._report.view import Row, View, capitalize_text, format_count, quote_name
@@ -40,7 +40,8 @@ def render_findings(view: View) -> SentenceList:
             f" The actuals differ widely in size, so a large {view.title} may only mean large "
             f"actuals. Select {get_metric_title(choice.relative.name)} to compare in proportion."
         )
-    if improvement := view.selected.findings[view.model].improvement:
+    improvement = view.selected.findings[view.model].improvement
+    if improvement and improvement["start"] != view.selected.decision.start:
         note += f" Good news: {describe_change(view, improvement).replace('The', 'the', 1)}"
     described = (_describe_finding(view, finding) for finding in findings)
     sentences = tuple((capitalize_text(text), link) for text, link in described)
@@ -95,23 +96,21 @@ def describe_change(view: View, row: Row) -> str:
             f"{subject} departs from its usual {reference} {period}, on {format_count(row['n'])}."
         )
     is_higher = row["value"] > row["reference_value"]
+    column = row.get("mix_column")
+    cause = f", mostly because the mix of {column} changed" if column else ""
     match row["kind"]:
-        case "step":
+        case "step" | "mix":
             direction = "up" if is_higher else "down"
+            cause = cause or ", as the mix of rows changed" * (row["kind"] == "mix")
             if row["is_lasting"]:
-                column = row.get("mix_column")
-                cause = f", mostly because the mix of {column} changed" if column else ""
                 level = f"has been {value} since {start}"
                 return f"{subject} {level}, {direction} from {reference}{cause}."
-            return f"{subject} steps {direction} from {reference} to {value} {period}."
-        case "mix":
-            return f"{subject} moves from {reference} to {value} {period}, as series come or go."
+            return f"{subject} steps {direction} from {reference} to {value} {period}{cause}."
         case "spike":
             return f"{subject} spikes to {value} {period}, against {reference} around that time."
     direction = "rises" if is_higher else "falls"
-    return (
-        f"{subject} {direction} over time, from {reference} to {value} between {start} and {end}."
-    )
+    levels = f"from {reference} to {value} between {start} and {end}"
+    return f"{subject} {direction} over time, {levels}{cause}."
 
 
 def describe_incident(view: View, row: Row) -> str:
@@ -127,6 +126,22 @@ def describe_incident(view: View, row: Row) -> str:
     else:
         state = f"was {value} from {start} to {format_time(row['end'])}"
     return f"{rows}, {title} {state} ({format_count(row['n'])}), against {reference} before."
+
+
+def describe_outages(view: View, model: str | None = None) -> list[Paragraph]:
+    """Return a warning for the first incident of missing predictions of `model`, or of each."""
+    if (table := view.tables.get("unpredicted_incidents")) is None:
+        return []
+    warnings = []
+    for row in table.unique("predicted", keep="first", maintain_order=True).to_dicts():
+        start, rows = format_time(row["start"]), format_count(int(row["value"]))
+        dates = (
+            f"since {start}" if row["end"] is None else f"from {start} to {format_time(row['end'])}"
+        )
+        segment = f" where {row['segment']}" if row["columns"] else ""
+        text = f"{quote_name(row['predicted'])} lacks predictions{segment} {dates}: {rows}."
+        warnings += [Paragraph(text, "warning")] * (model in (None, row["predicted"]))
+    return warnings
 
 
 def _describe_best_model(view: View, where: str) -> str:
