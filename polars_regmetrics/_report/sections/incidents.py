@@ -20,7 +20,9 @@ from polars_regmetrics._report.inputs import ReportInputs
 from polars_regmetrics._report.sections.summary.findings import describe_incident, describe_outages
 from polars_regmetrics._report.view import View, build_text_column, capitalize_text, format_count
 
+_MAX_LISTED_COUNT = 3
 _MAX_DRAWN_COUNT = 2
+_MAX_PAIRED_COLUMNS = 3
 _MAX_SMALL_ROW_COUNT = 20_000
 _POSITION = pl.int_range(pl.len()).over("predicted")
 
@@ -39,9 +41,10 @@ def compute_tables(inputs: ReportInputs) -> Iterator[PageTable]:
         min_rows, series = inputs.options.min_rows, context.roles.backtest.series
         if inputs.options.segments is None and len(series) == 1:
             names += (name for name in series if name not in names)
-    call = inputs.format_call(
-        context, "find_incidents", columns=names, metric=metric, min_rows=min_rows
-    )
+    # The pairs of many columns would take longer than the rest of the report.
+    depth = 2 if len(names) <= _MAX_PAIRED_COLUMNS else 1
+    options = {"depth": depth, "min_rows": min_rows, "k": _MAX_LISTED_COUNT}
+    call = inputs.format_call(context, "find_incidents", columns=names, metric=metric, **options)
     # Each incident costs several passes, which a table too large for memory does not repay.
     if context.provider.has_rows and not context.provider.is_in_memory:
         inputs.omissions.append(
@@ -52,7 +55,7 @@ def compute_tables(inputs: ReportInputs) -> Iterator[PageTable]:
         find_incidents,
         columns=names,
         metric=metric,
-        options=IncidentOptions(min_rows=min_rows),
+        options=IncidentOptions(depth, min_rows=min_rows, k=_MAX_LISTED_COUNT),
         previous=None,
     )
     try:
