@@ -23,7 +23,8 @@ def _read_file(path: Path) -> pl.DataFrame:
         case ".json":
             return pl.read_json(content, infer_schema_length=None)
         case ".csv":
-            table = pl.read_csv(content, infer_schema=False)
+            table = pl.read_csv(content, infer_schema=False, null_values="")
+            table = table.filter(pl.any_horizontal(pl.all().is_not_null()))
             return table.with_columns(pl.col("columns").str.json_decode(_SCHEMA["columns"]))
     return pl.read_parquet(content)
 

@@ -1,6 +1,7 @@
 """The incidents: where and when a model's errors rose."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -60,15 +61,22 @@ def compute_tables(inputs: ReportInputs) -> Iterator[PageTable]:
     )
     try:
         table = search(context)
-        if inputs.rows.skipping_models:
-            # The page's rows are the complete ones, so they show no missing prediction.
-            all_rows = inputs.rows.context.with_models(context.roles.models)
-            if (missing := search(all_rows).filter(metric=pl.lit(UNPREDICTED))).height:
-                yield PageTable("unpredicted_incidents", missing, None, RowSql((), ()))
     except InputError as error:
         inputs.omissions.append(f"Incidents were not searched: {error}")
         return
     yield PageTable("incidents", table, call)
+    # The page's rows are the complete ones, so they show no missing prediction.
+    skipped = inputs.rows.counts.skipped_by_model
+    models = {
+        name: model
+        for name, model in context.roles.models.items()
+        if skipped[name].null_count and not skipped[name].non_finite_count
+    }
+    if models:
+        with suppress(InputError):  # A NaN actual is counted on the first screen.
+            found = search(inputs.rows.context.with_models(models))
+            if (missing := found.filter(metric=pl.lit(UNPREDICTED))).height:
+                yield PageTable("unpredicted_incidents", missing, None, RowSql((), ()))
     drawn = table.with_columns(position=_POSITION).filter(pl.col("position") < _MAX_DRAWN_COUNT)
 
     def trace_incident(row: pl.DataFrame) -> pl.DataFrame:

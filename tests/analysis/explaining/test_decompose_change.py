@@ -147,7 +147,8 @@ def test_report_attributes_change_to_mix_and_hides_small_groups():
     frame = generate_periods(4, factor=1.5)
     frame = pl.concat([frame, frame.tail(3).with_columns(region=pl.lit("secret"))])
     report = prm.audit(frame, error="err").report(split="period", reference=0)
-    assert report.tables["change"]["segment"].to_list() == list("abcd")
+    # The smallest region joins the pool, which would otherwise have three rows.
+    assert report.tables["change"]["segment"].to_list() == [*"abc", "other"]
     assert report.tables["degraded_segments"]["segment"][0] == "region = b"
     assert "mostly because the mix of region changed" in report.to_html()
     assert "secret" not in report.to_html()

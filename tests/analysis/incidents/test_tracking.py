@@ -141,3 +141,11 @@ def test_incident_is_drawn_from_a_log_with_dates_as_text(tmp_path):
     expected = prm.report.plot_incident(audit).to_dict()
     for incident in (path, pl.read_json(path)):
         assert prm.report.plot_incident(audit, incident).to_dict() == expected
+
+
+def test_csv_log_may_have_quotes_and_blank_lines(tmp_path):
+    path = tmp_path / "log.csv"
+    run_command(tmp_path, 22, "--log", path)
+    text = pl.read_csv(path, infer_schema=False).write_csv(quote_style="always")
+    path.write_text(text + "\n\n")
+    assert search_rows(ROWS.filter(DAY <= 23), path)["status"].to_list() == ["ongoing"]
