@@ -121,7 +121,8 @@ def compute_reports(
     results = {label: x for label, x in found.items() if isinstance(x, ReportResults)}
     if not results:
         raise InputError(" ".join(notes) or "No row can be scored: the data has no rows.")
-    return {label: replace(x, omissions=[*x.omissions, *notes]) for label, x in results.items()}
+    ordered = sorted(results.items(), key=lambda item: -len(item[1].scored_models))
+    return {label: replace(x, omissions=[*x.omissions, *notes]) for label, x in ordered}
 
 
 def _compute_report(inputs: ReportInputs) -> ReportResults:

@@ -360,15 +360,13 @@ def test_group_control_opens_each_group_and_back_returns(open_page):
     audit = build_targets(cases=1000, deaths=10).reg.audit(actual="y", predicted=["a", "b", "c"])
     page = open_page(html=audit.report().to_html())
     models = page.locator("#model option")
-    expect(models).to_have_text(["a", "b"])
-    page.select_option("#group", "target = deaths")
-    expect(models).to_have_text(["a", "b", "c"])
     page.select_option("#model", "c")
+    page.select_option("#group", "target = cases")
+    expect(models).to_have_text(["a", "b"])
+    page.go_back()
     expect(page.locator(".findings:visible h2")).to_have_text("Where it fails: c")
     page.click("a[data-group='target = cases']")
     expect(models).to_have_text(["a", "b"])
-    page.go_back()
-    expect(page.locator("#model")).to_have_value("c")
 
 
 def test_back_returns_from_a_link_and_navigation_stays_in_view(open_page):

@@ -106,13 +106,13 @@ def build_targets(**scales):
 def test_targets_of_other_scales_and_models_are_not_pooled():
     frame = build_targets(cases=1000, deaths=10)
     audit = prm.audit(frame, actual="y", predicted=["a", "b", "c"])
-    report, cases = audit.report(metric="mae"), frame.filter(target="cases")
-    expected = [(name, pytest.approx((cases["y"] - cases[name]).abs().mean())) for name in "ab"]
+    report, rows = audit.report(metric="mae"), frame.filter(target="deaths")
+    expected = [(name, pytest.approx((rows["y"] - rows[name]).abs().mean())) for name in "abc"]
     assert report.tables["leaderboard"]["predicted", "value"].rows() == expected
-    assert "target = deaths Use “a”" in get_summary_text(report)
+    assert "target = cases Use “a”" in get_summary_text(report)
     for name, call in report.calls.items():
         assert_frame_equal(eval(call, {"audit": audit, "pl": pl}), report.tables[name])
-    assert audit.report(by=False).tables["leaderboard"].height == 3
+    assert 'id="group"' not in audit.report(by=False).to_html()
 
 
 def test_targets_without_a_common_model_or_of_one_scale():
@@ -146,13 +146,9 @@ def test_hub_forecasts_are_ranked_for_each_target():
     path = get_shared_path("data/covid_quantiles_long.parquet")
     audit = prm.audit(path, **roles, quantile_level="quantile_level", time="target_end_date")
     report = audit.report()
-    assert "“EuroCOVIDhub-ensemble” scores 17,944" in get_summary_text(report)
-    deaths = audit.select_rows("target_type = 'Deaths'").report().tables["ranking"]
-    assert deaths["predicted", "value"].row(0) == (
-        "EuroCOVIDhub-ensemble",
-        pytest.approx(41.4, abs=0.05),
-    )
-    assert "target_type = Deaths Use “EuroCOVIDhub-ensemble”" in get_summary_text(report)
+    leader = report.tables["ranking"]["predicted", "value"].row(0)
+    assert leader == ("EuroCOVIDhub-ensemble", pytest.approx(41.4, abs=0.05))
+    assert "“EuroCOVIDhub-ensemble” scores 17,944" in report.to_html()
 
 
 def build_years(scale, reference_count=2000):
