@@ -124,7 +124,7 @@ class SlotSeries:
         )
         return _Levels(total / size, size, scale[0] / size if scale else 1.0)
 
-    def _transform(self, values: Array) -> Array:
+    def _apply_link(self, values: Array) -> Array:
         match self.link:
             case "log":
                 return np.asarray(np.log(values))
@@ -135,7 +135,7 @@ class SlotSeries:
     def _compute_rise(self, inside: _Levels, reference: _Levels) -> Array:
         # Errors that were exactly 0 still give a finite ratio.
         floor = inside.mean / reference.size if self.link == "log" else -np.inf
-        rise = self._transform(inside.mean) - self._transform(np.maximum(reference.mean, floor))
+        rise = self._apply_link(inside.mean) - self._apply_link(np.maximum(reference.mean, floor))
         return np.asarray(abs(rise) if self.is_two_sided else rise)
 
     def _compute_gain(self, inside: _Levels, reference: _Levels) -> Array:
@@ -247,7 +247,7 @@ class SlotSeries:
         if self.link == "log":
             residuals = self.values / means - 1
         else:
-            residuals = (self._transform(self.values) - self._transform(means)) / scales
+            residuals = (self._apply_link(self.values) - self._apply_link(means)) / scales
         return np.where(is_before | is_inside, np.nan_to_num(residuals), 0), is_before, is_inside
 
     @ignore_float_errors

@@ -43,10 +43,8 @@ def compute_history(
         ) from None
     # The row conditions of a selection follow the segment, and alone they select every row.
     is_inside = pl.lit(True) if sql is None else pl.sql_expr(sql).fill_null(False)
-    start, slot_count = timeline.find_slot(incident["start"]), len(timeline)
-    stop = (
-        slot_count if incident["end"] is None else int((timeline.starts <= incident["end"]).sum())
-    )
+    start, stop = timeline.find_bounds(incident["start"], incident["end"])
+    slot_count = len(timeline)
     # Periods are short enough to show the incident and its rows, and one begins with it.
     length = max(
         -(-slot_count // _MAX_POINT_COUNT),

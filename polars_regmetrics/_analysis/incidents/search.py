@@ -215,16 +215,16 @@ class ModelSearch:
         return sum_slots(sums, incident.start, incident.stop), sum_slots(sums, 0, incident.start)
 
     @ignore_float_errors
-    def compute_excess(self, incident: Incident, condition: pl.Expr) -> tuple[float, float]:
-        """Return the rise of the loss on the rows of `condition`, and their number."""
+    def _compute_excess(self, incident: Incident, condition: pl.Expr) -> float:
+        """Return the rise of the loss on the rows of `condition`."""
         signal, (inside, before) = incident.signal, self._sum_parts(incident, condition)
         excess = np.nan_to_num(signal.compute_loss(inside) - signal.compute_loss(before))
-        return excess.item(), inside[signal.row_count.key].item()
+        return float(excess.item())
 
     def is_confined(self, incident: Incident, rows: pl.Expr, condition: pl.Expr) -> bool:
         """Return whether the `rows` outside `condition` have little of the incident's rise."""
         total, rest = (
-            self.compute_excess(incident, each)[0]
+            self._compute_excess(incident, each)
             for each in (rows, rows & ~condition.fill_null(False))
         )
         return rest < _SHARED_EXCESS * total
@@ -249,7 +249,8 @@ class ModelSearch:
         if whole.sql is None or offset > _SHARED_EXCESS * (part.stop - part.start):
             return False
         is_inside, is_whole = (each.condition.fill_null(False) for each in (part, whole))
-        if self.compute_excess(part, is_inside & ~is_whole)[1]:
+        outside, _ = self._sum_parts(part, is_inside & ~is_whole)
+        if outside[part.signal.row_count.key].item():
             return False
         own, rest = (
             np.divide(*map(part.signal.compute_loss, self._sum_parts(part, rows))).item()
@@ -288,7 +289,7 @@ class ModelSearch:
         """Return whether a segment's loss rose by more than the other rows', in absolute terms."""
         is_inside = incident.condition.fill_null(False)
         segment, other = (
-            self.compute_excess(incident, rows & self._remaining)[0]
+            self._compute_excess(incident, rows & self._remaining)
             for rows in (is_inside, ~is_inside)
         )
         return segment > self._options.min_ratio * other

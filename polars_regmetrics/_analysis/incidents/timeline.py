@@ -88,6 +88,11 @@ class Timeline:
         tick = pl.select(to_ticks(pl.lit(time, self.time.dtype), self.time.dtype)).item()
         return int(np.searchsorted(ticks.to_numpy(), tick))
 
+    def find_bounds(self, start: Any, end: Any) -> tuple[int, int]:
+        """Return the slot of an incident's `start`, and the one after its `end`, if it has any."""
+        stop = len(self) if end is None else int((self.starts <= end).sum())
+        return self.find_slot(start), stop
+
     def select_rows(self, start: int, stop: int) -> pl.Expr:
         """Return whether a row is in the slots from `start` to before `stop`."""
         return self.key.expr.is_between(start, stop, "left")

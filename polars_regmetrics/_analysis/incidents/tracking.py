@@ -101,9 +101,7 @@ class IncidentTracker:
                 f'not those of a segment of this data over "{timeline.time.name}". Pass the '
                 "result of find_incidents on the same columns."
             ) from None
-        start, stop = timeline.find_slot(row["start"]), len(timeline)
-        if row["end"] is not None:
-            stop = int((timeline.starts <= row["end"]).sum())
+        start, stop = timeline.find_bounds(row["start"], row["end"])
         return Incident(
             signal, row["segment"], sql, row["columns"], condition, start, stop, row["q_value"]
         )

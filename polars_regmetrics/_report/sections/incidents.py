@@ -44,8 +44,16 @@ def compute_tables(inputs: ReportInputs) -> Iterator[PageTable]:
             names += (name for name in series if name not in names)
     # The pairs of many columns would take longer than the rest of the report.
     depth = 2 if len(names) <= _MAX_PAIRED_COLUMNS else 1
-    options = {"depth": depth, "min_rows": min_rows, "k": _MAX_LISTED_COUNT}
-    call = inputs.format_call(context, "find_incidents", columns=names, metric=metric, **options)
+    options = IncidentOptions(depth, min_rows=min_rows, k=_MAX_LISTED_COUNT)
+    call = inputs.format_call(
+        context,
+        "find_incidents",
+        columns=names,
+        metric=metric,
+        depth=depth,
+        min_rows=min_rows,
+        k=options.k,
+    )
     # Each incident costs several passes, which a table too large for memory does not repay.
     if context.provider.has_rows and not context.provider.is_in_memory:
         inputs.omissions.append(
@@ -56,7 +64,7 @@ def compute_tables(inputs: ReportInputs) -> Iterator[PageTable]:
         find_incidents,
         columns=names,
         metric=metric,
-        options=IncidentOptions(depth, min_rows=min_rows, k=_MAX_LISTED_COUNT),
+        options=options,
         previous=None,
     )
     try:

@@ -36,8 +36,7 @@ def render_decision(view: View) -> list[Paragraph]:
     else:
         headline, advice = _choose_headline(view)
         sentences = [_describe_window(view), _describe_gap(view, leader)]
-        sentences += [*_describe_other_leaders(view), advice]
-        sentences.insert(-1, _describe_own_incident(view))
+        sentences += [*_describe_other_leaders(view), _describe_own_incident(view), advice]
         warning = "No model has a lower RMSE than always predicting the average."
         if _is_constant_as_good(view, _CLEAR_RATIO) and not view.metric.needs_forecast:
             headline = warning
